@@ -24,7 +24,8 @@ template <int M, int N, int ClusterM, Schedule schedule> struct Hopper {
         cutlass::epilogue::collective::EpilogueTileAuto, float, float, Product, RowMajor,
         full_alignment, Product, RowMajor, full_alignment,
         std::conditional_t<schedule == PING_PONG, cutlass::epilogue::TmaWarpSpecialized,
-                           cutlass::epilogue::TmaWarpSpecializedCooperative>>::CollectiveOp;
+                           cutlass::epilogue::TmaWarpSpecializedCooperative>,
+        cutlass::epilogue::fusion::LinCombPerColBias<Product, float>>::CollectiveOp;
     using Mainloop = typename cutlass::gemm::collective::CollectiveBuilder<
         cutlass::arch::Sm90, cutlass::arch::OpClassTensorOp, Operand, LayoutA, full_alignment,
         Operand, LayoutB, full_alignment, float, Tile, Cluster,
@@ -68,12 +69,17 @@ template <int M, int N, int ClusterM, Schedule schedule> struct Hopper {
         out.mainloop.dB = stride<typename Kernel::StrideB>(ldb(p), n * k);
         out.epilogue.ptr_D = static_cast<Product *>(p.d);
         out.epilogue.dD = stride<typename Kernel::StrideD>(n, m * n);
-        out.epilogue.ptr_C = static_cast<const Product *>(p.bias ? p.bias : p.d);
-        out.epilogue.dC =
-            p.bias ? stride<typename Kernel::StrideC>(p.bias_row_stride, p.bias_batch_stride)
-                   : out.epilogue.dD;
-        out.epilogue.thread.alpha = 1;
-        out.epilogue.thread.beta = p.bias ? 1 : 0;
+        out.epilogue.ptr_C = out.epilogue.ptr_D;
+        out.epilogue.dC = out.epilogue.dD;
+        if (p.bias && p.bias_row_stride) {
+            out.epilogue.ptr_C = static_cast<const Product *>(p.bias);
+            out.epilogue.dC =
+                stride<typename Kernel::StrideC>(p.bias_row_stride, p.bias_batch_stride);
+            out.epilogue.thread.beta = 1;
+        } else { // As a C with a stride of 0, a vector would be read again for every row.
+            out.epilogue.thread.bias_ptr = static_cast<const Product *>(p.bias);
+            cute::get<2>(out.epilogue.thread.dBias) = p.bias_batch_stride;
+        }
         cudaGetDevice(&out.hw_info.device_id);
         out.hw_info.sm_count = p.units;
         if constexpr (schedule == SHARED_K) {
