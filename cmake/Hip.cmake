@@ -56,12 +56,12 @@ function(hip_embed_kernels)
   if(ASSAY_HIP_ARCHS STREQUAL "none")
     return()
   endif()
-  find_program(HIP_CLANG NAMES clang-22 amdclang HINTS ENV ROCM_PATH PATHS /opt/rocm
+  find_program(HIP_CLANG NAMES clang-22 amdclang clang-19 HINTS ENV ROCM_PATH PATHS /opt/rocm
                PATH_SUFFIXES bin)
   if(NOT HIP_CLANG)
     # By echo, since the Makefile hides notices, and a warning is too much on an NVIDIA node.
     execute_process(COMMAND ${CMAKE_COMMAND} -E echo
-                            "No clang-22: building without kernels for AMD GPUs (see docs/amd.md)")
+                            "No clang 19 or 22: building without kernels for AMD GPUs (docs/amd.md)")
     return()
   endif()
   file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/kernels)

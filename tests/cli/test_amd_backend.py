@@ -43,7 +43,7 @@ def test_burn_and_collectives(assay, tmp_path):
 
 def test_gpu_memory_for_rdma(assay, build, tmp_path):
     need((build / "tests/verbs/libibverbs.so.1").exists(), "a build with infiniband/verbs.h")
-    need(emulated("gfx942"), "clang-22 on x86-64, for the AMD kernels")
+    need(emulated("gfx942"), "clang 19 or 22 on x86-64, for the AMD kernels")
     node = mi300x_node(tmp_path, gpus=1)
     args = ("--size", "16K", "--queue-pairs", 1, "--depth", 1, "--seconds", "3ms")
     env = with_ports(node, build, rails(1))
@@ -53,7 +53,7 @@ def test_gpu_memory_for_rdma(assay, build, tmp_path):
 
 
 def test_a_list_of_shapes(assay, tmp_path):
-    need(emulated("gfx942"), "clang-22 on x86-64, for the AMD kernels")
+    need(emulated("gfx942"), "clang 19 or 22 on x86-64, for the AMD kernels")
     (tmp_path / "shapes.csv").write_text("m,n,k\n24,16,40\n")
     done = assay(
         "gemm",
@@ -72,7 +72,7 @@ def test_pairs_are_compared_with_those_of_as_many_links(assay, tmp_path):
     for gpu in node.gpus:
         gpu["arch"] = "gfx942"  # the one architecture that every test build has
     node.gpus[3]["slowness"] = 1.5
-    need(emulated("gfx942"), "clang-22 on x86-64, for the AMD kernels")
+    need(emulated("gfx942"), "clang 19 or 22 on x86-64, for the AMD kernels")
     args = ("peer-link", "--size", "256K", "--patterns", "one_way", "--devices", "0-3,6")
     done = assay("bench", *args, "-o", "out", "--format", "json", env=node.env())
     assert done.returncode == 0, done.stdout + done.stderr
@@ -96,7 +96,7 @@ def test_a_fault_in_device_work_fails_its_gpu(assay, tmp_path, fault, words):
 
 
 def transferbench(assay, node, script, **variables):
-    need(emulated("gfx942"), "clang-22 on x86-64, for the AMD kernels")
+    need(emulated("gfx942"), "clang 19 or 22 on x86-64, for the AMD kernels")
     env = {"NUM_ITERATIONS": 1, "NUM_WARMUPS": 0, "HIDE_ENV": 1, "SHOW_ITERATIONS": 1}
     args = ("cmdline", "64K", script) if "(" in script else (script, "16K")
     return assay("as", "TransferBench", *args, env=node.env() | env | variables)

@@ -19,7 +19,7 @@ def findings(done, *statuses):
 
 def bench(assay, node, *args, status=0):
     """Runs a benchmark whose kernels the stand-in emulates, and gives its records."""
-    need(emulated(node.gpus[0]["arch"]), "clang-22 on x86-64, for the AMD kernels")
+    need(emulated(node.gpus[0]["arch"]), "clang 19 or 22 on x86-64, for the AMD kernels")
     done = assay("bench", *args, "--format", "jsonl", env=node.env())
     assert done.returncode == status, done.stderr
     return [json.loads(line) for line in done.stdout.splitlines()]

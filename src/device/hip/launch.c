@@ -23,8 +23,9 @@ static void *find_module(struct hip_device *d, const char *family, struct err *e
     snprintf(name, sizeof(name), "hip/%s/%s", d->base.info.arch, family);
     const struct embedded *image = embedded_find(name);
     if (!image)
-        err_set(e, ST_UNAVAILABLE,
-                "this Assay was built without them; gfx90a, gfx942 and gfx950 need clang-22");
+        err_set(
+            e, ST_UNAVAILABLE,
+            "this Assay was built without them; gfx90a and gfx942 need clang-19, gfx950 clang-22");
     else if (hip_ok(hip.module_load(&module, image->start), "loading GPU code", e))
         *APPEND(d->modules, d->module_count) = (struct hip_code){xstrdup(family), module};
     return err_prefix(e, "the %s kernels for %s", family, d->base.info.arch) ? NULL : module;
