@@ -9,6 +9,7 @@ gemm_providers.py ASSAY [LIST [options of assay gemm]]
 import importlib
 import json
 import math
+import random
 import signal
 import statistics
 import subprocess
@@ -20,7 +21,7 @@ from typing import Any
 
 Json = dict[str, Any]
 PROVIDERS = ["cublaslt", "cublaslt-tuned", "cutlass", "triton"]
-SAMPLES = 25
+SAMPLES = 100
 HOLD_CYCLES = 400_000  # long enough for Python to queue one sample behind it
 
 
@@ -68,7 +69,8 @@ def time_torch(shape: Json) -> tuple[float, float]:
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     times = []
     for _ in range(3 + SAMPLES):
-        torch.cuda._sleep(HOLD_CYCLES)
+        for _ in range(random.randint(1, 4)):  # every few launches one is slow: vary which
+            torch.cuda._sleep(HOLD_CYCLES)
         d.fill_(math.nan)
         zeros.sum()
         start.record()

@@ -74,6 +74,51 @@ static void a_figure_above_the_physical_limit_is_an_error(void **state)
     json_object_put(row);
 }
 
+static struct {
+    char kernel[160];
+    bool repeated;
+    unsigned launches;
+} history;
+
+static void remember(void *state, const char *kernel)
+{
+    (void)state;
+    history.repeated = strcmp(history.kernel, kernel) == 0;
+    snprintf(history.kernel, sizeof history.kernel, "%s", kernel);
+}
+
+/* As an H100: every fourth launch is slower, and so is one that follows another kernel. */
+static double uneven_clock(struct stamp *from, struct stamp *to, struct err *e)
+{
+    backend_host.elapsed_s(from, to, e);
+    return 10e-6 + (history.launches++ % 4 ? 0 : 0.8e-6) + (history.repeated ? 0 : 0.5e-6);
+}
+
+static void one_kernel_entered_twice_gets_one_time(void **state)
+{
+    (void)state;
+    struct device *device = open_host();
+    struct backend uneven = backend_host;
+    uneven.elapsed_s = uneven_clock;
+    device->backend = &uneven;
+    device->info.backend = "cuda";
+    device->info.is_gpu = true;
+    device->info.cache_bytes = 4096;
+    struct err e = {0};
+    struct contest contest = {queue_create(device, &e), NULL,
+                              1 << PROVIDER_TUNED | 1 << PROVIDER_HOST, .announce = remember};
+    struct shape shape = {.dtype = DTYPE_FP32, .batch = 1, .m = 16, .n = 32, .k = 8};
+    for (unsigned phase = 0; phase < 4; phase++) {
+        history.launches = phase;
+        json_object *rows = json_object_new_array();
+        assert_int_equal(contest_hold(&contest, &shape, rows, &e), ST_OK);
+        for (size_t i = 0; i < 2; i++)
+            assert_near(json_get_number(json_object_array_get_idx(rows, i), "time_us"), 10, 1e-9);
+        json_object_put(rows);
+    }
+    device_close(device);
+}
+
 static void release_binary(struct resource *self)
 {
     free(self);
@@ -178,6 +223,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_roofline_is_the_slower_of_computing_and_moving),
         cmocka_unit_test(a_figure_above_the_physical_limit_is_an_error),
+        cmocka_unit_test(one_kernel_entered_twice_gets_one_time),
         cmocka_unit_test(a_cached_binary_is_launched_as_its_manifest_says),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

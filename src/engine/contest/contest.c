@@ -7,9 +7,11 @@
 #include "base/clock.h"
 #include "base/stats.h"
 #include "engine/gemm/work.h"
+#include "kernels/shared.h"
 
-enum { FEWEST_ROUNDS = 5, USUAL_ROUNDS = 20, MOST_ROUNDS = 100 };
-#define FINAL_S 0.25 /* after which the fewest rounds do */
+enum { FEWEST_ROUNDS = 5, USUAL_ROUNDS = 20, MOST_ROUNDS = 500, MOST_HOST_ROUNDS = 50 };
+#define FINAL_S 0.6  /* after which the fewest rounds do */
+#define SHORT_S 1e-3 /* a kernel in whose time the fetching of its code shows */
 #define STEADY 0.002 /* a median's standard error, as a share of it */
 #define ABOVE_PEAK 1.005
 
@@ -19,16 +21,18 @@ const char *const provider_names[] = {"cublaslt", "cublaslt-tuned", "cutlass",
 static provider_enter *const enter_for[PROVIDER_COUNT] = {
     library_enter_first, library_enter_all, cutlass_enter, triton_enter, library_enter_first};
 
-/* Tuning: after so many rounds, only kernels this close to their provider's best go on. */
+/* Tuning: after so many rounds, only kernels this close to their provider's best go on. A heat
+ * that has had two rounds ends early after HEAT_S. */
+#define HEAT_S 0.2
 static const struct {
     int rounds;
     double within;
-} heats[] = {{2, 1.25}, {3, 1.04}, {6, 1}};
+} heats[] = {{3, 1.25}, {4, 1.06}, {10, 1.02}, {24, 1}};
 
 struct runner {
     const struct kernel *kernel;
     bool out;
-    double seconds[MOST_ROUNDS];
+    double latest, seconds[MOST_ROUNDS];
     size_t count;
 };
 
@@ -46,6 +50,8 @@ struct meet {
     struct arena arena;
     struct side sides[PROVIDER_COUNT];
     size_t count;
+    const struct runner *last; /* to run */
+    uint64_t draws;
 };
 
 struct kernel *entry_add(struct entry *entry, const char *name, arena_product *product,
@@ -80,6 +86,8 @@ static void drop(struct side *side, struct runner *runner, const struct err *why
 static void run_once(struct meet *meet, struct side *side, struct runner *runner, bool first,
                      struct err *e)
 {
+    if (runner->out || err_failed(e))
+        return;
     const struct contest *contest = meet->contest;
     char *family = family_name(meet, side), *name = xformat("%s: %s", family, runner->kernel->name);
     const char *bar = json_get_text(contest->barred, name);
@@ -90,14 +98,13 @@ static void run_once(struct meet *meet, struct side *side, struct runner *runner
         err_set(&why, ST_DEVICE, "%s", bar);
     } else {
         contest->announce(contest->state, name);
-        double seconds =
+        meet->last = runner;
+        runner->latest =
             arena_run(&meet->arena, runner->kernel->product, runner->kernel->state, first, &why);
         if (why.status == ST_DEVICE)
             *e = why;
         else if (err_failed(&why))
             queue_wait(contest->queue, e); /* a refused launch may be the sign of a fault */
-        else if (!first)
-            runner->seconds[runner->count++] = seconds;
     }
     side->wrong += why.status == ST_WRONG_DATA;
     if (err_failed(&why))
@@ -106,17 +113,37 @@ static void run_once(struct meet *meet, struct side *side, struct runner *runner
     free(family);
 }
 
-enum stage { FIRST_RUN, TUNING, FINAL };
-
-/* Every kernel that is still in runs once. Each round starts with another provider. */
-static void run_round(struct meet *meet, enum stage stage, size_t round, struct err *e)
+/* Emptying the data cache leaves code in the GPU's instruction caches, which is worth half a
+ * microsecond. So that all have it, a short kernel is timed only straight after itself. */
+static void take_turn(struct meet *meet, struct side *side, struct runner *runner, struct err *e)
 {
-    for (size_t t = 0; t < meet->count; t++) {
-        struct side *side = &meet->sides[(t + round) % meet->count];
-        for (size_t i = 0; i < side->entry.count && !err_failed(e); i++)
-            if (!side->runners[i].out && (stage != TUNING || side->left > 1))
-                run_once(meet, side, &side->runners[i], stage == FIRST_RUN, e);
+    if (meet->arena.info->is_gpu && meet->last != runner &&
+        (!runner->count || runner->latest < SHORT_S))
+        run_once(meet, side, runner, false, e);
+    run_once(meet, side, runner, false, e);
+    if (!runner->out && !err_failed(e))
+        runner->seconds[runner->count++] = runner->latest;
+}
+
+/* Every kernel that is still in has a turn. The order is drawn anew, because every few launches one
+ * takes most of a microsecond longer, and a fixed order can give all of those to one kernel. */
+static void run_round(struct meet *meet, bool tuning, struct err *e)
+{
+    struct turn {
+        struct side *side;
+        struct runner *runner;
+    } *turns = NULL;
+    size_t count = 0;
+    for (struct side *side = meet->sides; side < meet->sides + meet->count; side++)
+        for (size_t i = 0; i < side->entry.count; i++)
+            if (!side->runners[i].out && (!tuning || side->left > 1))
+                *APPEND(turns, count) = (struct turn){side, &side->runners[i]};
+    while (count) {
+        struct turn *drawn = &turns[mix64(++meet->draws) % count];
+        take_turn(meet, drawn->side, drawn->runner, e);
+        *drawn = turns[--count];
     }
+    free(turns);
 }
 
 /* A delay only ever adds time, so among few readings the least is the safest. */
@@ -147,10 +174,13 @@ static void thin_out(struct side *side, double within)
 
 static void tune(struct meet *meet, struct err *e)
 {
-    run_round(meet, FIRST_RUN, 0, e);
-    for (size_t heat = 0, round = 0; heat < COUNT(heats); heat++) {
-        for (int i = 0; i < heats[heat].rounds; i++)
-            run_round(meet, TUNING, round++, e);
+    for (struct side *side = meet->sides; side < meet->sides + meet->count; side++)
+        for (size_t i = 0; i < side->entry.count; i++)
+            run_once(meet, side, &side->runners[i], true, e);
+    for (size_t heat = 0; heat < COUNT(heats); heat++) {
+        double deadline = clock_now_s() + HEAT_S;
+        for (int i = 0; i < heats[heat].rounds && (i < 2 || clock_now_s() < deadline); i++)
+            run_round(meet, true, e);
         for (size_t t = 0; t < meet->count; t++)
             thin_out(&meet->sides[t], heats[heat].within);
     }
@@ -170,8 +200,9 @@ static void run_final(struct meet *meet, struct err *e)
         if (meet->sides[t].left)
             leader(&meet->sides[t])->count = 0;
     double deadline = clock_now_s() + FINAL_S;
-    for (size_t round = 1; round <= MOST_ROUNDS && !err_failed(e); round++) {
-        run_round(meet, FINAL, round, e);
+    size_t most = meet->arena.info->is_gpu ? MOST_ROUNDS : MOST_HOST_ROUNDS;
+    for (size_t round = 1; round <= most && !err_failed(e); round++) {
+        run_round(meet, false, e);
         bool steady = round >= USUAL_ROUNDS;
         for (size_t t = 0; steady && t < meet->count; t++)
             steady = !meet->sides[t].left || !(noise(leader(&meet->sides[t])) > STEADY);
