@@ -20,7 +20,10 @@ run_part() {
     gemm) "$folder/bench/gemm_pairs" ;;
     providers) python3 bench/gemm_providers.py "$assay" ;;
     train) python3 bench/training.py --assay "$assay" ;;
-    models) "$assay" bench model --models gpt,bert,resnet --mode train,inference -o "$out/models" ;;
+    models)
+        "$assay" bench model --models gpt,bert,resnet --mode train,inference --precision fp16,bf16 \
+            -o "$out/models"
+        ;;
     cpu-memory) python3 bench/cpu_memory.py --assay "$assay" ;;
     transfers) python3 bench/transfers.py --assay "$assay" all ;;
     collectives) python3 bench/collectives.py --assay "$assay" ;;

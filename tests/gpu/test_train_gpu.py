@@ -28,9 +28,9 @@ def test_the_default_model_learns(build, tmp_path):
     assert run.value("loss.fall") > 10 and 0 < run.value("tokens_per_joule")
 
 
-def test_an_untuned_run_repeats_bit_for_bit(build, tmp_path):
+def test_an_untuned_run_repeats_bit_for_bit(build, tmp_path_factory):
     args = ("--size", "125m", "--untuned", "--devices", 0)
-    first, second = (Run(build, tmp_path, *args) for _ in range(2))
+    first, second = (Run(build, tmp_path_factory.mktemp("run"), *args) for _ in range(2))
     assert first.value("loss") == second.value("loss")
     assert first.metrics["forward", "gpu0"]["digest"] == second.metrics["forward", "gpu0"]["digest"]
 
