@@ -232,6 +232,17 @@ def loss_of(logits: Tensor, targets: Tensor) -> Tensor:
     return F.cross_entropy(logits.flatten(0, -2), targets.flatten(), ignore_index=NO_TARGET)
 
 
+class WithLoss(nn.Module):
+    """Compiled together with the model, the loss needs no copy of the logits in fp32."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        return loss_of(self.model(inputs), targets)
+
+
 def tell(**fields: Any) -> None:
     line = json.dumps({"rank": int(os.environ["LOCAL_RANK"]), **fields})
     os.write(sys.stdout.fileno(), f"\n@assay {line}\n".encode())
@@ -284,10 +295,12 @@ def check_weights(model: nn.Module) -> None:
 
 def train(case: Case, model: nn.Module, device: torch.device) -> None:
     on_gpu, dtype = device.type == "cuda", TYPES[case.precision]
-    parallel = nn.parallel.DistributedDataParallel(
-        model, broadcast_buffers=False, gradient_as_bucket_view=True
-    )
-    forward = torch.compile(parallel) if case.compile else parallel
+    whole: nn.Module = WithLoss(model)
+    if dist.get_world_size() > 1:
+        whole = nn.parallel.DistributedDataParallel(
+            whole, broadcast_buffers=False, gradient_as_bucket_view=True
+        )
+    forward = torch.compile(whole) if case.compile else whole
     optimizer = torch.optim.AdamW(
         model.parameters(), betas=(0.9, 0.95), weight_decay=0.1, fused=on_gpu
     )
@@ -306,7 +319,7 @@ def train(case: Case, model: nn.Module, device: torch.device) -> None:
             marks[0].record()
         mixed = dtype != torch.float32
         with torch.autocast(device.type, dtype if mixed else torch.bfloat16, enabled=mixed):
-            loss = loss_of(forward(inputs), targets)
+            loss = forward(inputs, targets)
         host_seconds = time.perf_counter() - start
         if on_gpu:
             marks[1].record()

@@ -163,8 +163,11 @@ static void describe(json_object *params, json_object *item, json_object *told)
     json_set_text(params, "library", json_get_text(told, "library"));
     if (case_is(item, "mode", "train")) {
         json_set_number(params, "ranks", json_get_number(told, "ranks"));
-        json_set_format(params, "distributed", "DDP over %s",
-                        json_object_get_string(json_get(told, "backend")));
+        if (json_get_number(told, "ranks") == 1)
+            json_set_text(params, "distributed", "single");
+        else
+            json_set_format(params, "distributed", "DDP over %s",
+                            json_object_get_string(json_get(told, "backend")));
     }
 }
 

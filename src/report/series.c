@@ -18,7 +18,8 @@ static void note_differences(json_object *keys, json_object *a, json_object *b)
 }
 
 /* For each metric's name, the params that vary between its figures on one and the same link or
- * part. Params that only differ from part to part, such as free memory, do not split a row. */
+ * part. Params that only differ from part to part, such as free memory, do not split a row.
+ * The mode does: training is filed under the host, and inference under each GPU. */
 static json_object *varying_params(const struct node_verdict *node, const char *bench)
 {
     json_object *varying = json_object_new_object(), *first = json_object_new_object();
@@ -36,6 +37,10 @@ static json_object *varying_params(const struct node_verdict *node, const char *
             json_object_object_add(first, place, json_object_get(metric->params));
         }
         free(place);
+        if (!json_object_object_get_ex(first, metric->name, &earlier))
+            json_object_object_add(first, metric->name, json_object_get(metric->params));
+        else if (!json_object_equal(json_get(metric->params, "mode"), json_get(earlier, "mode")))
+            json_set_bool(keys, "mode", true);
     }
     json_object_put(first);
     return varying;

@@ -104,6 +104,15 @@ def test_an_unknown_benchmark_gets_tables_by_size_and_by_method(show):
     assert (table["flat"][0], table["flat together"][0]) == ("5", "6")
 
 
+def test_training_and_inference_share_no_row(show):
+    run = StoredRun(gpus=1)
+    run.add("model", "tflops", "host", 3, "TFLOPS", params={"mode": "train"})
+    run.add("model", "tflops", "gpu0", 16, "TFLOPS", params={"mode": "inference"})
+    table = rows(show("md", run), "model")
+    assert table["tflops mode=train"][0] == "3"
+    assert table["tflops mode=inference"][0] == "16"
+
+
 def test_each_method_has_its_own_table_of_sizes(show):
     run = StoredRun(gpus=1)
     for kind in ("all_reduce", "all_gather", "reduce_scatter"):

@@ -53,9 +53,11 @@ def test_one_flipped_bit_names_its_rank(build, tmp_path, fault, words):
     assert run.status == 1 and mismatch["part"] == "rank1" and words in mismatch["message"]
 
 
-@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
-def test_the_kernels_are_clean(build, tmp_path, tool):
+@pytest.mark.parametrize(
+    "tool, attention", [("memcheck", []), ("memcheck", ["mma.sync"]), ("racecheck", ["mma.sync"])]
+)
+def test_the_kernels_are_clean(build, tmp_path, tool, attention):
     args = ["--tool", tool, "--error-exitcode", 9, "--kernel-name=regex=^(train|attention)_"]
-    args += [build / "bench" / "train_steps", "profile", "tiny"]
+    args += [build / "bench" / "train_steps", "profile", "tiny", *attention]
     done = run_program("compute-sanitizer", args, tmp_path)
     assert done.returncode == 0 and "SUMMARY: 0 " in done.stdout, done.stdout
