@@ -44,6 +44,7 @@ class Cluster:
             f"--target={self.keeper.pid}",
             f"--pid={spaces / 'pid_for_children'}",
             *NAMESPACES[1:],
+            "--root",  # entering a mount namespace would leave a chroot
             f"--wdns={cwd or self.folder}",
             "env",
             "SLURM_CONF=/run/slurm/slurm.conf",
