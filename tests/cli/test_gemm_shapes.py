@@ -79,6 +79,13 @@ def test_a_bad_row_is_named(read):
         ("m,n,k\n1,2.5,3", "not '2.5'"),
         ("m,n,k\n1,2", "K: expected a whole number from 1 to 2147483647, not an empty cell"),
         ("m,n,k\n1,024,2,3", "s.csv:2: 4 cells stand under 3 headings"),
+        ("Layer,M,N,K,\nfc,4,096,1024,64,", "s.csv:2: 5 cells stand under 4 headings"),
+        ("M,N,K,,note\n4,096,1024,64,,", "s.csv:2: '64' stands under no heading"),
+        ('"MM,NONE,BF16,1,8,8,8,RC"\n' + GOOD, "s.csv:1: expected the 8 fields"),
+        ("Ours\nMM NONE BF16 1 8 8 8 RC\n" + GOOD, "s.csv:2: expected the 8 fields"),
+        ("MM BF16 1 8 8 8 RC\n" + GOOD, "s.csv:1: expected the 8 fields"),
+        ('MM,"NONE,BF16,1,8,8,8,RC"\n' + GOOD, "s.csv:1: expected the 8 fields"),
+        ("MM,NONE\n" + GOOD, "s.csv:1: expected the 8 fields"),
         ("m;n;k\n4.000;2;3", "'4.000' may be 4000 or 4"),
         ("m,n,k,M\n1,2,3,4", "s.csv:1: the headings 'm' and 'M' mean the same"),
         ('m,n,k,name\n1,2,3,"a\n4,5,6,b\n', "a quote on an earlier line is not closed"),
@@ -89,6 +96,21 @@ def test_a_bad_row_is_named(read):
     ]:
         done = read(text)
         assert (done.returncode, done.stdout) == (2, "") and said in done.stderr, text
+
+
+def test_titles_comments_and_unheaded_columns_are_passed_over(read):
+    for title in (
+        "MM shapes",
+        "BMM 8 x 512 x 512 in BF16",
+        "MM, BF16",
+        "# MM NONE BF16 1 8 8 8 RC",
+    ):
+        assert shapes(read(f"{title}\n{GOOD}"), "m") == [(1,)], title
+    text = "name,M,N,K\n# batch sizes 1, 8, 64\n# old2,1,2,3\n## old,1,2,3\n# name,K,N,M\n"
+    text += "#1,4,5,6\n#3 qkv,7,8,9\n"
+    assert shapes(read(text), "name", "m") == [("#1", 4), ("#3 qkv", 7)]
+    for text in ("# M,N,K\n4,5,6", ",M,N,K\n0,4,5,6", "M,N,,K,\n4,5,new,6,"):
+        assert shapes(read(text), "m", "n", "k") == [(4, 5, 6)], text
 
 
 def test_shapes_and_ranges_on_the_command_line(assay):

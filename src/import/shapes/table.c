@@ -33,10 +33,12 @@ struct reader {
     char **cells;
     size_t cell_count;
 
-    bool started, headed;
+    bool started, headed, headed_in_comment;
     int columns[FIELD_COUNT];
     size_t width;
-    size_t stray_line; /* of a row before the start that is too full for a title */
+    bool *unheaded;     /* for each column: it lies between headings and has none */
+    size_t stray_line;  /* of a row before the start that is no title */
+    bool stray_is_full; /* it has enough cells, so its first is at fault */
     char *ignored;
     struct err *e;
 };
@@ -65,8 +67,11 @@ static bool is_header(const struct reader *r)
     return (seen & wanted) == wanted;
 }
 
-static void take_header(struct reader *r)
+static void take_header(struct reader *r, size_t first, size_t end)
 {
+    r->unheaded = xrealloc(r->unheaded, end, sizeof *r->unheaded);
+    for (size_t i = 0; i < end; i++)
+        r->unheaded[i] = i > first && !*r->cells[i];
     free(r->ignored);
     r->ignored = NULL;
     for (int field = 0; field < FIELD_COUNT; field++)
@@ -84,7 +89,7 @@ static void take_header(struct reader *r)
             free(before);
         }
     }
-    r->width = r->cell_count;
+    r->width = end;
     r->started = r->headed = true;
 }
 
@@ -175,6 +180,11 @@ static void take_shape(struct reader *r, size_t used)
                 "%zu cells stand under %zu headings; put quotes round a cell "
                 "that holds a '%c'",
                 used, r->width, r->separator);
+    for (size_t i = 0; r->headed && i < MIN(used, r->width); i++)
+        if (r->unheaded[i] && parse_number(r->cells[i], &(double){0}))
+            err_set(r->e, ST_INPUT,
+                    "'%.60s' stands under no heading; put quotes round a cell that holds a '%c'",
+                    r->cells[i], r->separator);
     struct shape shape = *r->defaults;
     shape.batch = is_given(r, F_BATCH) ? read_side(r, F_BATCH, "batch") : 1;
     shape.m = read_side(r, F_M, "M");
@@ -196,8 +206,46 @@ static void start_headless(struct reader *r, size_t first)
     r->started = true;
     if (r->stray_line && r->out) {
         r->line = r->stray_line;
-        err_set(r->e, ST_INPUT, "expected MM, ADDMM, BMM or BADDBMM in the first field");
+        if (r->stray_is_full)
+            err_set(r->e, ST_INPUT, "expected MM, ADDMM, BMM or BADDBMM in the first field");
+        else
+            err_set(r->e, ST_INPUT,
+                    "expected the 8 fields op,bias,dtype,B,M,N,K,layout, with '%c' between them "
+                    "and no quotes round the row",
+                    r->separator);
     }
+}
+
+/* Whatever stands between them, its words are 7 of mm_bench's 8 fields, or the start of a row. */
+static bool resembles_fields(const struct reader *r)
+{
+    static const char between[] = ",;| \t\r\n\"'";
+    size_t words = 0, numbers = 0, kinds = 0;
+    bool seen[FIELD_COUNT] = {0}, in_order = true;
+    for (size_t i = 0; i < r->cell_count; i++) {
+        char *cell = xstrdup(r->cells[i]), *rest;
+        for (char *w = strtok_r(cell, between, &rest); w; w = strtok_r(NULL, between, &rest)) {
+            enum field field = shape_find_word(shape_op_names, w) >= 0       ? F_OP
+                               : shape_find_word(shape_bias_names, w) >= 0   ? F_BIAS
+                               : shape_parse_dtype(w, &(enum dtype){0})      ? F_TYPE
+                               : shape_find_word(shape_layout_names, w) >= 0 ? F_LAYOUT
+                               : parse_number(w, &(double){0})               ? F_BATCH
+                                                                             : F_NAME;
+            numbers += field == F_BATCH;
+            kinds += field != F_BATCH && field != F_NAME && !seen[field];
+            seen[field] = true;
+            in_order &= field == MIN(words, (size_t)F_BATCH);
+            words++;
+        }
+        free(cell);
+    }
+    return kinds + MIN(numbers, 4) >= MM_BENCH_FIELDS - 1 || (in_order && words > 1);
+}
+
+/* "# old" and "## old", unlike "#1", which may be a name. */
+static bool opens_comment(const char *cell)
+{
+    return *cell == '#' && isspace((unsigned char)cell[strspn(cell, "#")]);
 }
 
 static void take_row(struct reader *r)
@@ -211,18 +259,25 @@ static void take_row(struct reader *r)
         }
     if (!filled)
         return;
-    if (is_header(r)) {
-        take_header(r);
+    /* NumPy writes its headings as a comment, but a comment does not replace plain ones. */
+    bool comment = opens_comment(r->cells[first]);
+    if (is_header(r) && (!comment || !r->started || r->headed_in_comment)) {
+        take_header(r, first, end);
+        r->headed_in_comment = comment;
         return;
     }
+    if (comment)
+        return;
     if (shape_find_word(footers, r->cells[first]) >= 0 || strncmp(r->cells[first], "```", 3) == 0)
         return;
     if (r->cells[first][0] == '#' && (filled < 3 || !r->headed || r->columns[F_NAME] != (int)first))
         return;
     if (!r->started && filled > 2 && shape_find_word(shape_op_names, r->cells[first]) >= 0)
         start_headless(r, first);
-    if (!r->started && filled > 3 && !r->stray_line)
+    if (!r->started && !r->stray_line && (filled > 3 || resembles_fields(r))) {
         r->stray_line = r->line;
+        r->stray_is_full = filled > 3;
+    }
     if (r->started && r->out)
         take_shape(r, r->headed ? end : end - MIN(end, (size_t)r->columns[F_OP]));
 }
@@ -282,6 +337,8 @@ static void read_rows(struct reader *r, const char *text)
     }
     csv_fini(&parser, on_cell, on_row, r);
     csv_free(&parser);
+    free(r->unheaded);
+    r->unheaded = NULL;
 }
 
 enum status shapes_read(const char *name, const char *text, const struct shape *defaults,
