@@ -9,6 +9,46 @@ static const char *part_of(const struct outcome *outcome)
     return outcome->part ? outcome->part : NODE_PART;
 }
 
+/* A run of `assay gemm` whose remaining shapes a later one has stored. */
+static bool sweep_completed(const struct sitting *sitting)
+{
+    return sitting_is(sitting, "gemm") && json_get(sitting->run->end, "completed");
+}
+
+static const char *sweep_repeat(const struct sitting *sitting)
+{
+    const char *stored = json_get_text(sitting->run->header, "repeat");
+    return sitting_is(sitting, "gemm") ? stored : NULL;
+}
+
+/* Whether later sweeps set out to measure all the shapes that this run did, if it names any. */
+static bool shapes_repeated(const struct trial *t, const struct sitting *sitting)
+{
+    struct index later = {0};
+    bool all = true;
+    for (const struct sitting *s = t->sittings + t->sitting_count; s-- > sitting;) {
+        json_object *shapes = json_get(s->run->header, "shapes");
+        for (size_t i = 0; i < json_length(shapes); i++) {
+            const char *shape = scalar_text(json_object_array_get_idx(shapes, i));
+            if (s > sitting)
+                index_set(&later, KEY(shape), 0);
+            else
+                all &= index_get(&later, KEY(shape)) != INDEX_NONE;
+        }
+    }
+    index_free(&later);
+    return all;
+}
+
+/* A sweep of other shapes, or of only those that were left, clears no failure and no error. */
+static bool is_superseded(const struct trial *t, const struct sitting *sitting,
+                          const struct outcome *outcome)
+{
+    return trial_superseded(t, sitting, outcome->bench, outcome->part) &&
+           (!sitting_is(sitting, "gemm") || outcome->status == OUTCOME_SKIPPED ||
+            trial_part_replaced(t, sitting, outcome->part) || shapes_repeated(t, sitting));
+}
+
 static struct claim outcome_claim(const struct sitting *sitting, const struct outcome *outcome,
                                   enum grade grade)
 {
@@ -17,7 +57,7 @@ static struct claim outcome_claim(const struct sitting *sitting, const struct ou
         .sitting = sitting,
         .bench = outcome->bench,
         .part = outcome->part,
-        .repeat = outcome->repeat,
+        .repeat = outcome->repeat ? outcome->repeat : sweep_repeat(sitting),
     };
 }
 
@@ -25,7 +65,7 @@ static void judge_failure(struct trial *t, const struct sitting *sitting,
                           const struct outcome *outcome)
 {
     bool hung = outcome->status == OUTCOME_TIMEOUT;
-    bool earlier = trial_superseded(t, sitting, outcome->bench, outcome->part);
+    bool earlier = is_superseded(t, sitting, outcome);
     const char *reason = outcome->reason ? outcome->reason : "no reason was recorded";
     const char *id = sitting->id.text;
     size_t own = index_get(&t->faults, KEY(id, outcome->bench, part_of(outcome)));
@@ -59,7 +99,8 @@ static void judge_failure(struct trial *t, const struct sitting *sitting,
 static void judge_gap(struct trial *t, const struct sitting *sitting, const struct outcome *outcome,
                       struct index *gaps)
 {
-    if (trial_superseded(t, sitting, outcome->bench, outcome->part))
+    if (is_superseded(t, sitting, outcome) ||
+        (outcome->status == OUTCOME_ERROR && sweep_completed(sitting)))
         return;
     trial_grade_section(t, outcome->bench, GRADE_INCOMPLETE);
     if (trial_part_missing(t, outcome->part))
@@ -134,7 +175,10 @@ static void judge_completeness(struct trial *t, const struct sitting *sitting)
         .sitting = sitting,
         .cause = "the run was killed, the node went down, or the file lost records",
         .action = "run it again, and judge the new results without these",
+        .repeat = sweep_repeat(sitting),
     };
+    if (claim.repeat)
+        claim.action = "resume the sweep, which measures only the shapes that are left";
     if (!run->header) {
         text = xformat("run %s has no header, so what it planned is unknown", run->id);
     } else if (!run->end) {
@@ -181,8 +225,12 @@ void outcomes_judge(struct trial *t)
     struct index gaps = {0};
     for (size_t s = 0; s < t->sitting_count; s++) {
         const struct sitting *sitting = &t->sittings[s];
-        judge_completeness(t, sitting);
-        if (sitting->run->end)
+        bool completed = sweep_completed(sitting);
+        /* A sweep may have fewer shapes left than it has devices. */
+        bool dealt = sitting_is(sitting, "gemm") && sitting->run->metric_count;
+        if (!completed)
+            judge_completeness(t, sitting);
+        if (sitting->run->end && !completed && !dealt)
             judge_silent_steps(t, sitting);
         for (size_t i = 0; i < sitting->run->outcome_count; i++) {
             const struct outcome *outcome = &sitting->run->outcomes[i];

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -204,6 +205,73 @@ def test_an_interrupted_sweep_resumes(assay, build, tmp_path, plugin):
     text = stored.read_text()
     assert assay(*words).stdout == done.stdout and stored.read_text() == text
     assert assay(*words, "--cache", "cold").stdout.count('"cold"') == 3
+
+
+def stop_at_second_shape(build, tmp_path, words, how):
+    """The plug-in takes no fp64, and hangs on the second shape."""
+    (tmp_path / "s.csv").write_text("m,n,k,type\n4,4,4,fp64\n5,5,5,fp32\n")
+    stored = tmp_path / "my out" / "results.jsonl"
+    env = {**os.environ, "STANDIN_KERNELS": "h", "ASSAY_HOST_DEVICES": "1"}
+    with subprocess.Popen(
+        [build / "assay", *words], cwd=tmp_path, env=env, stdout=subprocess.DEVNULL
+    ) as first:
+        while first.poll() is None and not (stored.exists() and '"contest"' in stored.read_text()):
+            time.sleep(0.02)
+        first.send_signal(how)
+    return stored
+
+
+def judged(assay, folder):
+    done = assay("judge", folder, "--format", "json")
+    findings = [f for node in json.loads(done.stdout)["nodes"] for f in node["findings"]]
+    return done.returncode, [f for f in findings if f["status"] != "INFO"]
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_sweep_is_judged_complete_once_its_shapes_are(assay, build, tmp_path, plugin, how):
+    options = ["--backend", "host", "--providers", "cutlass,host", "--cutlass", str(plugin)]
+    options += ["-o", "my out", *QUICK]
+    words = ["gemm", "s.csv", *options]
+    stored = stop_at_second_shape(build, tmp_path, words, how)
+    assert assay("gemm", "7x7x7", "--dtype", "fp32", *options).returncode == 0
+    assert assay(*words, "--cache", "cold").returncode == 0
+    status, findings = judged(assay, "my out")
+    assert status == 3 and {f["repeat"] for f in findings} == {shlex.join(["assay", *words])}
+
+    if how == signal.SIGTERM:  # a batch job goes on wherever there is room
+        node = rig.records(stored, "run")[0]["node"]
+        stored.write_text(stored.read_text().replace(f'"node":"{node}"', '"node":"elsewhere"'))
+    assert assay(*words, env={"ASSAY_HOST_DEVICES": "2"}).returncode == 0
+    assert judged(assay, "my out") == (0, [])
+    assert "INCOMPLETE" not in assay("report", "my out").stdout
+
+
+def test_resuming_does_not_clear_a_wrong_result(assay, tmp_path, plugin):
+    words = (*SMALL, "--providers", "cutlass,host", "--cutlass", plugin, "-o", "out")
+    assert assay("gemm", *words, "8x8x8", env={"STANDIN_KERNELS": "w"}).returncode == 1
+    stored = tmp_path / "out" / "results.jsonl"
+    lines = stored.read_text().splitlines(keepends=True)
+    first = next(i for i, line in enumerate(lines) if json.loads(line)["type"] == "contest")
+    stored.write_text("".join(lines[: first + 1]))
+    assert assay("gemm", *words, "8x8x8").returncode == 1
+    status, findings = judged(assay, "out")
+    assert status == 1 and [f["status"] for f in findings] == ["FAIL"]
+    assert assay("gemm", *words, "8x8x8", "--cache", "cold").returncode == 0
+    assert judged(assay, "out") == (0, [])
+
+
+def test_the_folders_files_cover_every_stored_shape(assay, tmp_path):
+    (tmp_path / "s.csv").write_text("name,m,n,k,type\nfirst,8,8,8,\n,16,8,8,\n,24,8,8,fp8\n")
+    words = ("--backend", "host", "-o", "out", *QUICK)
+    assert assay("gemm", "s.csv", *words).returncode == 3
+    for more, cache in [((), "a warm cache"), (("--cache", "cold"), "a cold or a warm cache")]:
+        done = assay("gemm", "32x8x8", *words, *more)
+        assert done.returncode == 0 and [s["m"] for s in json.loads(done.stdout)["shapes"]] == [32]
+        lines = csv.DictReader((tmp_path / "out" / "mm_bench.csv").read_text().splitlines())
+        assert [line["M"] for line in lines] == ["8", "16", "32"]
+        for name in ("report.md", "report.html"):
+            page = (tmp_path / "out" / name).read_text()
+            assert "3 of 4 shapes" in page and "first" in page and cache in page
 
 
 def test_an_unknown_triton_is_refused_by_name(assay, tmp_path):

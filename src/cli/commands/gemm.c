@@ -197,9 +197,10 @@ static enum grade deliver(const struct gemm_options *chosen, const struct sweep_
                           struct err *e)
 {
     struct standings standings = standings_make(result->shapes, chosen->sweep.providers != 0);
-    const struct rendering files[] = {{"report.md", "md", &standings},
-                                      {"report.html", "html", &standings},
-                                      {"mm_bench.csv", "csv", &standings}};
+    struct standings stored = standings_make(result->stored, chosen->sweep.providers != 0);
+    const struct rendering files[] = {{"report.md", "md", &stored},
+                                      {"report.html", "html", &stored},
+                                      {"mm_bench.csv", "csv", &stored}};
     *e = result->storage;
     for (size_t i = 0; i < COUNT(files); i++) {
         char *path = xformat("%s/%s", result->folder, files[i].file);
@@ -218,6 +219,7 @@ static enum grade deliver(const struct gemm_options *chosen, const struct sweep_
         fprintf(stderr, "\nStored in %s\n", result->folder);
     enum grade grade = standings.grade;
     standings_free(&standings);
+    standings_free(&stored);
     return grade;
 }
 

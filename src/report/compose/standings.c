@@ -195,7 +195,8 @@ static void add_conditions(struct document *document, const struct standings *s)
     for (const struct placing *p = s->placings; p < s->placings + s->count; p++) {
         const char *part = json_get_text(p->json, "part"),
                    *model = text_or(json_get_text(p->json, "model"), "?");
-        cache = text_or(cache, json_get_text(p->json, "cache"));
+        const char *own = text_or(json_get_text(p->json, "cache"), cache);
+        cache = cache && strcmp(cache, own) != 0 ? "cold or a warm" : own;
         if (!part || key_number(index, xformat("%s %s", part, model)) < count)
             continue;
         count++;

@@ -114,7 +114,8 @@ static void start_call(struct sweep *sweep, struct lane *lane)
     pool_call(sweep->pool, &lane->call, request);
 }
 
-static void note_outcome(struct lane *lane, json_object *row)
+/* A failure is stored at once: if this run is killed, the next will not measure its shape. */
+static void note_outcome(struct sweep *sweep, struct lane *lane, json_object *row)
 {
     const char *status = json_get_text(row, "status"), *reason = json_get_text(row, "reason");
     bool failed = !strcmp(status, "failed") || json_get(row, "wrong_kernels") ||
@@ -125,6 +126,9 @@ static void note_outcome(struct lane *lane, json_object *row)
     err_clear(&lane->why);
     err_set(&lane->why, ST_DEVICE, "%s on %s: %s", json_get_text(row, "provider"),
             shape_describe(lane->shape).text, reason ? reason : status);
+    lane->outcome.reason = lane->why.text;
+    if (failed)
+        journal_put(&sweep->journal, record_from_outcome(&lane->outcome), &(struct err){0});
 }
 
 static void finish_shape(struct sweep *sweep, struct lane *lane)
@@ -138,7 +142,7 @@ static void finish_shape(struct sweep *sweep, struct lane *lane)
             if (!json_get_text(row, "status") || !json_get_text(row, "provider"))
                 continue;
             json_set_text(row, "environment", json_get_text(environment, "name"));
-            note_outcome(lane, row);
+            note_outcome(sweep, lane, row);
             json_object_array_add(all, json_object_get(row));
         }
     }

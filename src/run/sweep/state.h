@@ -18,10 +18,12 @@ struct sweep {
     json_object *inventory;
     const struct part *host; /* its device, where the host provider runs beside a GPU's */
 
-    char method[17];       /* a digest of all that decides how a shape is measured */
-    json_object *contests; /* the records of that method, under their shapes' descriptions */
-    json_object *claimed;  /* the descriptions of the shapes that need no more work */
-    json_object *barred;   /* for each environment's name, the kernels that hung or crashed */
+    char method[17];         /* a digest of all that decides how a shape is measured */
+    json_object *contests;   /* the records of that method, under their shapes' descriptions */
+    json_object *claimed;    /* the descriptions of the shapes that need no more work */
+    json_object *barred;     /* for each environment's name, the kernels that hung or crashed */
+    json_object *earlier;    /* as `contests`, but the folder's newest by any method, errors too */
+    json_object *unfinished; /* under their ids, the earlier runs of this method that left work */
     size_t next, finished, total;
 };
 
@@ -54,4 +56,16 @@ enum status call_explain(const struct call *call, struct err *why);
 enum status store_open(struct sweep *sweep, struct err *e);
 /* Takes ownership of `rows`. */
 void store_contest(struct sweep *sweep, const struct lane *lane, json_object *rows);
+/* Whether a shape with this contest, which may be NULL, needs no more work. */
+bool store_is_settled(json_object *contest);
 json_object *store_gather(const struct sweep *sweep);
+/* The folder's other shapes, and then those of the list. */
+json_object *store_gather_folder(const struct sweep *sweep);
+
+/* resume.c */
+/* Adds to a run's header what it sets out to measure, and the command that resumes it. */
+void resume_describe(const struct sweep *sweep, json_object *header);
+/* Borrows a record that was in the folder. */
+void resume_note(struct sweep *sweep, json_object *record);
+/* Gives each earlier run whose shapes are now all stored an `end` that says so. */
+void resume_close_earlier(struct sweep *sweep);

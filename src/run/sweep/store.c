@@ -23,7 +23,28 @@ static bool has_status(json_object *row, const char *status)
     return found && strcmp(found, status) == 0;
 }
 
+static bool is_well_formed(json_object *contest)
+{
+    json_object *rows = json_get(contest, "rows");
+    bool whole = json_length(rows) > 0;
+    for (size_t i = 0; i < json_length(rows); i++) {
+        json_object *row = json_object_array_get_idx(rows, i);
+        whole &= json_get_text(row, "status") && json_get_text(row, "provider") &&
+                 json_get_text(row, "environment");
+    }
+    return whole;
+}
+
 /* An error is no finding, so its shape gets another try. */
+bool store_is_settled(json_object *contest)
+{
+    json_object *rows = json_get(contest, "rows");
+    bool settled = is_well_formed(contest);
+    for (size_t i = 0; i < json_length(rows); i++)
+        settled &= !has_status(json_object_array_get_idx(rows, i), "error");
+    return settled;
+}
+
 static enum status take_earlier(void *state, json_object *record, struct err *e)
 {
     struct sweep *sweep = state;
@@ -32,18 +53,13 @@ static enum status take_earlier(void *state, json_object *record, struct err *e)
     struct shape shape;
     if (type && strcmp(type, "run") == 0 && suite && strcmp(suite, SWEEP_SUITE) != 0)
         err_set(e, ST_INPUT, "this is not a run of 'assay gemm'; name a new folder");
-    if (type && strcmp(type, "contest") == 0 && method && strcmp(method, sweep->method) == 0 &&
+    if (type && strcmp(type, "contest") == 0 && is_well_formed(record) &&
         shape_from_json(json_get(record, "shape"), &shape)) {
-        json_object *rows = json_get(record, "rows");
-        bool settled = json_length(rows) > 0;
-        for (size_t i = 0; i < json_length(rows); i++) {
-            json_object *row = json_object_array_get_idx(rows, i);
-            settled &= !has_status(row, "error") && json_get_text(row, "status") &&
-                       json_get_text(row, "provider") && json_get_text(row, "environment");
-        }
-        if (settled)
+        json_set(sweep->earlier, shape_describe(&shape).text, json_object_get(record));
+        if (method && strcmp(method, sweep->method) == 0 && store_is_settled(record))
             json_set(sweep->contests, shape_describe(&shape).text, json_object_get(record));
     }
+    resume_note(sweep, record);
     json_object_put(record);
     return e->status;
 }
@@ -121,17 +137,43 @@ void store_contest(struct sweep *sweep, const struct lane *lane, json_object *ro
     journal_sync(&sweep->journal);
 }
 
-json_object *store_gather(const struct sweep *sweep)
+static void add_shape(json_object *shapes, const struct shape *shape, const char *name,
+                      json_object *contest)
 {
     static const char *const members[] = {"part", "model", "cuda", "cache", "rows"};
+    json_object *json = shape_to_json(shape);
+    json_set_text(json, "name", name);
+    for (size_t i = 0; i < COUNT(members); i++)
+        json_set(json, members[i], json_object_get(json_get(contest, members[i])));
+    json_object_array_add(shapes, json);
+}
+
+json_object *store_gather(const struct sweep *sweep)
+{
     const struct shape_list *list = sweep->request->list;
     json_object *shapes = json_object_new_array();
-    for (size_t i = 0; i < list->count; i++) {
-        json_object *shape = shape_to_json(&list->shapes[i]);
-        json_object *contest = json_get(sweep->contests, shape_describe(&list->shapes[i]).text);
-        for (size_t j = 0; j < COUNT(members); j++)
-            json_set(shape, members[j], json_object_get(json_get(contest, members[j])));
-        json_object_array_add(shapes, shape);
+    for (const struct shape *s = list->shapes; s < list->shapes + list->count; s++)
+        add_shape(shapes, s, s->name, json_get(sweep->contests, shape_describe(s).text));
+    return shapes;
+}
+
+json_object *store_gather_folder(const struct sweep *sweep)
+{
+    const struct shape_list *list = sweep->request->list;
+    json_object *shapes = json_object_new_array(), *asked = json_object_new_object();
+    for (size_t i = 0; i < list->count; i++)
+        json_set_bool(asked, shape_describe(&list->shapes[i]).text, true);
+    json_object_object_foreach (sweep->earlier, key, contest) {
+        json_object *stored = json_get(contest, "shape");
+        struct shape shape;
+        if (!json_get(asked, key) && shape_from_json(stored, &shape))
+            add_shape(shapes, &shape, json_get_text(stored, "name"), contest);
     }
+    for (const struct shape *s = list->shapes; s < list->shapes + list->count; s++) {
+        struct shape_text text = shape_describe(s);
+        json_object *own = json_get(sweep->contests, text.text);
+        add_shape(shapes, s, s->name, own ? own : json_get(sweep->earlier, text.text));
+    }
+    json_object_put(asked);
     return shapes;
 }

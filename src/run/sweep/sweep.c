@@ -160,7 +160,9 @@ static void conduct(struct sweep *sweep, const struct plan *plan, const struct s
     struct journal *journal = &sweep->journal;
     struct err ignored = {0};
     size_t count = plan->stages[0].part_count;
-    journal_put(journal, header_make(plan, suite, NULL, journal->start_s), &ignored);
+    json_object *header = header_make(plan, suite, NULL, journal->start_s);
+    resume_describe(sweep, header);
+    journal_put(journal, header, &ignored);
     for (size_t i = 0; i < plan->part_count; i++)
         journal_put(journal, json_object_get(plan->parts[i].json), &ignored);
     lanes_run(sweep, lanes, count);
@@ -170,7 +172,8 @@ static void conduct(struct sweep *sweep, const struct plan *plan, const struct s
             err_set(&lane->why, ST_SYSTEM, "it was interrupted");
         }
         lane->outcome.reason = lane->why.text;
-        journal_put(journal, record_from_outcome(&lane->outcome), &ignored);
+        if (lane->outcome.status != OUTCOME_FAILED) /* that was stored when it happened */
+            journal_put(journal, record_from_outcome(&lane->outcome), &ignored);
     }
     journal_end(journal, pool_signal(sweep->pool));
 }
@@ -189,7 +192,9 @@ enum status sweep_execute(const struct sweep_request *request, struct sweep_resu
                           .providers = request->providers,
                           .contests = json_object_new_object(),
                           .claimed = json_object_new_object(),
-                          .barred = json_object_new_object()};
+                          .barred = json_object_new_object(),
+                          .earlier = json_object_new_object(),
+                          .unfinished = json_object_new_object()};
     struct run_result stored = {0};
     struct plan plan = {0};
     struct lane *lanes = NULL;
@@ -203,7 +208,9 @@ enum status sweep_execute(const struct sweep_request *request, struct sweep_resu
         count_shapes(&sweep);
         if (sweep.finished < sweep.total)
             conduct(&sweep, &plan, &suite, lanes);
+        resume_close_earlier(&sweep);
         out->shapes = store_gather(&sweep);
+        out->stored = store_gather_folder(&sweep);
         out->folder = xstrdup(writer_folder(sweep.journal.writer));
         out->storage = stored.storage;
     }
@@ -213,7 +220,8 @@ enum status sweep_execute(const struct sweep_request *request, struct sweep_resu
     plan_free(&plan);
     journal_free(&sweep.journal);
     run_result_free(&stored);
-    json_object *owned[] = {sweep.inventory, sweep.contests, sweep.claimed, sweep.barred};
+    json_object *owned[] = {sweep.inventory, sweep.contests, sweep.claimed,
+                            sweep.barred,    sweep.earlier,  sweep.unfinished};
     for (size_t i = 0; i < COUNT(owned); i++)
         json_object_put(owned[i]);
     return e->status;
@@ -222,6 +230,7 @@ enum status sweep_execute(const struct sweep_request *request, struct sweep_resu
 void sweep_result_free(struct sweep_result *result)
 {
     json_object_put(result->shapes);
+    json_object_put(result->stored);
     free(result->folder);
 }
 

@@ -19,6 +19,7 @@ struct sweep_request {
 struct sweep_result {
     /* For each shape of the list: its members, and if it was measured those of its `contest`. */
     json_object *shapes;
+    json_object *stored; /* the same, with every other shape that the folder holds */
     char *folder;
     int signal; /* that interrupted the sweep, or 0 */
     struct err storage;
