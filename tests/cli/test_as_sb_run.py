@@ -168,6 +168,90 @@ tcp-connectivity: *once""",
     assert ran.rows["b"]["tcp-connectivity/a_time_avg"] > 0
 
 
+def judged(assay):
+    """The exit status, and each node's findings that keep it from a PASS, by check."""
+    done = assay("judge", "out/assay", "--format", "json")
+    return done.returncode, {
+        node["node"]: {
+            f["check"]: f["message"]
+            for f in node["findings"]
+            if f["status"] in ("INCOMPLETE", "FAIL")
+        }
+        for node in json.loads(done.stdout)["nodes"]
+    }
+
+
+@pytest.mark.parametrize("sound", ["", "kernel-launch:b: *once"])
+def test_what_did_not_run_is_stored_as_skipped(sb, assay, sound):
+    ran = sb(f"""kernel-launch: {{enable: true, modes: [{{name: local, proc_num: 3}}]}}
+disk-benchmark: *once
+cudnn-function: *once
+lstm_models: {{<<: *once, models: [lstm]}}
+dist-inference: {{enable: true}}
+{sound}""")
+    status, nodes = judged(assay)
+    (found,) = nodes.values()
+    reasons = {
+        "kernel-launch": "this node has no numa2",
+        "disk-benchmark": "block_devices is empty",
+        "cudnn-function": "the whole benchmark",
+        "lstm_models/pytorch-lstm": "the model lstm",
+        "sb:dist-inference": "without 'modes'",
+    }
+    assert (ran.status, status) == (3, 3) and set(found) == set(reasons)
+    report = assay("report", "out/assay").stdout
+    for key, reason in reasons.items():
+        assert found[key].startswith("skipped: ") and reason in found[key] and key in report
+
+
+def test_a_run_without_gaps_is_judged_sound(sb, assay):
+    assert sb("kernel-launch: *each\nkernel-launch:b: *once").status == judged(assay)[0] == 0
+
+
+def test_a_later_step_of_the_same_benchmark_clears_nothing(sb, assay):
+    ran = sb("""cublaslt-gemm:a: {<<: *once, parameters: {in_types: fp8e4m3, shapes: '64,64,64'}}
+cublaslt-gemm:b: {<<: *once, parameters: {in_types: fp64, shapes: '64,64,64'}}""")
+    status, nodes = judged(assay)
+    assert (ran.status, status) == (3, 3), ran.said
+    assert [list(found) for found in nodes.values()] == [["cublaslt-gemm:a"]]
+
+
+def test_a_lost_host_is_in_the_records(sb, assay):
+    assert sb("kernel-launch: *once", hosts="a,down").status == 3
+    status, nodes = judged(assay)
+    assert status == 3 and nodes["a"] == {}
+    assert nodes["down"]["kernel-launch"] == "skipped: the host does not answer"
+
+
+@pytest.mark.parametrize(
+    ("entry", "change", "key"),
+    [
+        ("", "benchmarks.gpu-burn.paramters.time=600", "benchmarks.gpu-burn.paramters"),
+        ("", "benchmarks.gpu_burn.parameters.time=600", "benchmarks.gpu_burn"),
+        ("", "benchmarks.gpu-burn:a.enable=false", "benchmarks.gpu-burn:a"),
+        ("", "enabel=gpu-burn", "enabel"),
+        ("", "monitor.enabled=true", "monitor.enabled"),
+        ("matmul: {enabled: true}", "", "benchmarks.matmul.enabled"),
+        ("nccl-bw: {modes: [{patern: {}}]}", "", "benchmarks.nccl-bw.modes.0.patern"),
+        ("a: {modes: [{pattern: {bach: 2}}]}", "", "benchmarks.a.modes.0.pattern.bach"),
+        ("a: {modes: [{pattern: {mpi_pattern: yes, min_dist: 2}}]}", "benchmarks.a.timeout=9", ""),
+        ("", "benchmarks.matmul={enable: true, modes: [{name: local}]}", ""),
+    ],
+)
+def test_a_misspelt_key_is_listed(sb, entry, change, key):
+    changes = ["-C", f"superbench.{change}"] if change else []
+    ran = sb(f"gpu-burn: *once\n{entry}", "--dry-run", *changes)
+    listed = re.findall("^not applied: superbench.(.*?);", ran.said, re.M)
+    assert ran.status == 0 and listed == key.split(), ran.said
+
+
+def test_a_misspelt_parameter_with_keys_of_its_own_is_listed(sb):
+    assert (
+        "not applied tim\n"
+        in sb("gpu-burn: {<<: *once, parameters: {tim: {e: 1}}}", "--dry-run").said
+    )
+
+
 def test_exec_ignores_the_modes(sb):
     ran = sb("kernel-launch: *each", command="exec")
     assert set(ran.row) == {
@@ -204,6 +288,7 @@ def test_the_shipped_configuration_maps_the_whole_test_plan(assay):
     changes += [f"superbench.benchmarks.{key}.parameters.code_base=/m" for key in off[-2:]]
     done = assay("as", "sb", "run", "--dry-run", "-l", "n[1-4]", "-C", *changes)
     assert done.returncode == 0 and "the whole benchmark" not in done.stdout
+    assert "not applied:" not in done.stdout
     for words in """gpu_{part}_pass int8_0_8192_8192_8192_flops fp16_1_4096_4096_4096_flops
         ib_write_bw_8388608_cpu-to-gpu ib_write_bw_8388608_gpu-to-cpu --launch+graph
         --placement+in-place --nccl-lib gpu_all_to_gpu{part}_write_by_sm_bw step_times_99.9

@@ -9,6 +9,7 @@
 #include "compat/superbench/pattern.h"
 #include "compat/superbench/run/config.h"
 #include "compat/superbench/run/execute.h"
+#include "compat/superbench/run/unknown.h"
 #include "ranks/launch.h"
 #include "report/text.h"
 
@@ -139,7 +140,7 @@ static int carry_out(const struct options *o, const struct sb_plan *plan, bool h
                  launcher_require(&launcher, e) == ST_OK)) {
         const char *forced = getenv("ASSAY_FORCE");
         status = sb_execute(&(struct sb_execution){plan, here ? NULL : &launcher,
-                                                   text_or(o->output.folder, dated.text),
+                                                   text_or(o->output.folder, dated.text), o->config,
                                                    o->force || (forced && !strcmp(forced, "1"))},
                             e);
     }
@@ -162,8 +163,11 @@ static int run(const char *command, bool one_process, int argc, char **argv, str
         json_object *hosts = read_hosts(&o, &here, e);
         if (o.override)
             *APPEND(overrides.words, overrides.count) = (char *)o.override;
+        json_object *written = err_failed(e) ? NULL : sb_config_read(o.config, e);
         json_object *config =
-            err_failed(e) ? NULL : sb_config_load(o.config, overrides.words, overrides.count, e);
+            written ? sb_config_make(written, overrides.words, overrides.count, e) : NULL;
+        if (config)
+            sb_print_unknown(stdout, written, config);
         if (config && sb_plan_make(config, hosts, one_process,
                                    text_or(getenv("ASSAY_DEVICES"), NULL), &plan, e) == ST_OK) {
             unsetenv("ASSAY_DEVICES"); /* the host's benchmarks would take it for NUMA nodes */
@@ -171,6 +175,7 @@ static int run(const char *command, bool one_process, int argc, char **argv, str
         }
         sb_plan_free(&plan);
         json_object_put(config);
+        json_object_put(written);
         json_object_put(hosts);
     }
     free(overrides.words);

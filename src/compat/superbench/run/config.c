@@ -146,10 +146,15 @@ static json_object *overridden(json_object *document, const char *override, stru
     return result;
 }
 
-json_object *sb_config_load(const char *path, char *const *overrides, size_t count, struct err *e)
+json_object *sb_config_read(const char *path, struct err *e)
 {
-    json_object *document =
-        path ? yaml_load_file(path, e) : yaml_load_data("superbench/test-plan.yaml", e);
+    return path ? yaml_load_file(path, e) : yaml_load_data("superbench/test-plan.yaml", e);
+}
+
+json_object *sb_config_make(json_object *written, char *const *overrides, size_t count,
+                            struct err *e)
+{
+    json_object *document = json_object_get(written);
     for (size_t i = 0; i < count && !err_failed(e); i++)
         document = overridden(document, overrides[i], e);
     json_object *config = sb_typed(document, "superbench", json_type_object, e);

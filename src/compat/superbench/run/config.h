@@ -3,9 +3,13 @@
 
 #include "base/yaml.h"
 
+/* The whole document, for the caller to own. A NULL path is the one that Assay ships. */
+json_object *sb_config_read(const char *path, struct err *e);
+
 /* The mapping under `superbench`, for the caller to own, with each "dotted.path=value" of
- * `overrides` applied. A NULL path is the configuration that Assay ships. */
-json_object *sb_config_load(const char *path, char *const *overrides, size_t count, struct err *e);
+ * `overrides` applied. `written` stays as it is. */
+json_object *sb_config_make(json_object *written, char *const *overrides, size_t count,
+                            struct err *e);
 
 /* The benchmarks that are to run, by key and in the file's order, for the caller to own. */
 json_object *sb_config_enabled(json_object *config, struct err *e);

@@ -9,10 +9,12 @@
 #include "cluster/crews.h"
 #include "cluster/member.h"
 #include "compat/superbench/commands.h"
+#include "compat/superbench/run/gaps.h"
 #include "compat/superbench/run/summary.h"
 #include "ranks/launch.h"
 #include "record/writer.h"
 #include "report/text.h"
+#include "run/suite.h"
 
 #define PATIENCE_S 120.0
 #define FANOUT 256
@@ -22,6 +24,7 @@ struct conduct {
     const struct sb_execution *execution;
     struct crews crews;
     struct writer *writer;
+    struct sb_gaps gaps;
     struct token secret;
     struct rounds alone; /* one round, with each host a team */
     json_object *rows;   /* by host */
@@ -127,6 +130,50 @@ static void complain(struct conduct *c, enum grade grade, size_t host, const cha
     c->grade = MAX(c->grade, grade);
 }
 
+/* Of the task in hand, or without one of the whole configuration. */
+static void store_gap(struct conduct *c, size_t host, struct outcome outcome)
+{
+    const struct sb_task *task = c->launch.task;
+    char *repeat = task ? step_command(&task->step) : xstrdup("assay as sb run");
+    command_add_option(&repeat, task ? "devices" : "config-file",
+                       task ? task->devices : c->execution->config);
+    outcome.bench = text_or(outcome.bench, task ? task->prefix : "sb");
+    outcome.repeat = text_or(outcome.repeat, repeat);
+    sb_store_gap(&c->gaps, name_of(c, host), outcome, c->e);
+    free(repeat);
+}
+
+static void store_skip(struct conduct *c, size_t host, const char *reason)
+{
+    store_gap(c, host, (struct outcome){.status = OUTCOME_SKIPPED, .reason = reason});
+}
+
+static bool bench_comes_again(const struct conduct *c)
+{
+    const struct sb_launch *now = &c->launch;
+    const struct sb_plan *plan = c->execution->plan;
+    if (now->run + 1 < now->entry->runs ||
+        (now->task->rounds && now->round + 1 < now->task->rounds->count))
+        return true;
+    for (const struct sb_entry *entry = now->entry; entry < plan->entries + plan->count; entry++)
+        for (size_t i = 0; i < entry->task_count; i++)
+            if (entry->tasks[i].step.bench == now->task->step.bench &&
+                (entry != now->entry || &entry->tasks[i] > now->task))
+                return true;
+    return false;
+}
+
+/* The judge takes a later step of the same benchmark for a repeat, which clears these. */
+static void keep_bad_outcomes(struct conduct *c, size_t host, const struct run *run)
+{
+    for (size_t i = 0; i < run->outcome_count; i++) {
+        struct outcome outcome = run->outcomes[i];
+        outcome.bench = NULL;
+        if (outcome.status != OUTCOME_OK && bench_comes_again(c))
+            store_gap(c, host, outcome);
+    }
+}
+
 /* Of a member that sent no records: a rank that followed another, or one that never ran. */
 static enum sb_code code_of_ending(const struct launch_report *report)
 {
@@ -155,9 +202,13 @@ static void tell_trouble(struct conduct *c, const struct sb_launch *launch,
     const char *why = json_length(left_out)
                           ? json_get_text(json_object_array_get_idx(left_out, 0), "reason")
                           : json_get_text(report->bye, "complaint");
-    if (report->trouble || (code != SB_SUCCESS && !told))
-        complain(c, GRADE_INCOMPLETE, report->host, NULL,
-                 text_or(report->trouble, text_or(why, "it did not finish")));
+    if (!report->trouble && (code == SB_SUCCESS || told))
+        return;
+    why = text_or(report->trouble, text_or(why, "it did not finish"));
+    bool began = code == SB_FAILED || code == SB_CUT_OFF;
+    complain(c, GRADE_INCOMPLETE, report->host, NULL, why);
+    store_gap(c, report->host,
+              (struct outcome){.status = began ? OUTCOME_ERROR : OUTCOME_SKIPPED, .reason = why});
 }
 
 static void take_member(struct conduct *c, size_t index, size_t rank,
@@ -183,6 +234,8 @@ static void take_member(struct conduct *c, size_t index, size_t rank,
                        &launch);
     if (launch.node && c->execution->plan->monitor)
         sb_add_monitor(row, launch.node->newest);
+    if (launch.node)
+        keep_bad_outcomes(c, report->host, launch.node->newest);
     tell_trouble(c, &launch, report, sb_add_codes(row, &launch));
     verdict_free(&verdict);
     results_free(results);
@@ -211,8 +264,12 @@ static struct round able_teams(struct conduct *c, const struct round *whole)
         for (size_t rank = 0; rank < team.count; rank++)
             lost |= !c->addresses[team.hosts[rank]];
         for (size_t rank = 0; lost && rank < team.count; rank++)
-            if (!c->addresses[team.hosts[rank]] || (rounds && rounds->count == 1))
+            if (!c->addresses[team.hosts[rank]] || (rounds && rounds->count == 1)) {
                 sb_add_codes(json_object_array_get_idx(c->rows, team.hosts[rank]), &unstarted);
+                store_skip(c, team.hosts[rank],
+                           c->addresses[team.hosts[rank]] ? "a host of its team does not answer"
+                                                          : "the host does not answer");
+            }
         if (lost)
             continue;
         c->groups[able.team_count] = i;
@@ -248,8 +305,11 @@ static void run_task(struct conduct *c, const struct sb_entry *entry, const stru
     for (; going && c->launch.run < entry->runs; c->launch.run++)
         for (c->launch.round = 0; going && c->launch.round < rounds->count; c->launch.round++)
             going = run_round(c, &rounds->items[c->launch.round]);
-    for (size_t host = 0; !going && host < json_length(c->rows); host++)
+    for (size_t host = 0; !going && host < json_length(c->rows); host++) {
         sb_add_codes(json_object_array_get_idx(c->rows, host), &c->launch);
+        store_skip(c, host, "the run was cut off");
+    }
+    c->launch = (struct sb_launch){0};
 }
 
 static void run_entry(struct conduct *c, const struct sb_entry *entry, size_t number)
@@ -258,10 +318,15 @@ static void run_entry(struct conduct *c, const struct sb_entry *entry, size_t nu
     double start_s = clock_now_s();
     for (size_t i = 0; i < entry->task_count; i++)
         run_task(c, entry, &entry->tasks[i]);
-    json_object_object_foreach (entry->absent, prefix, value) {
+    json_object_object_foreach (entry->absent, prefix, why) {
         char *code = xformat("%s/return_code", prefix), *name = text_printable(prefix);
-        for (size_t host = 0; value && host < json_length(c->rows); host++)
+        for (size_t host = 0; host < json_length(c->rows); host++) {
             json_set_integer(json_object_array_get_idx(c->rows, host), code, SB_NOT_AVAILABLE);
+            store_gap(c, host,
+                      (struct outcome){.bench = prefix,
+                                       .status = OUTCOME_SKIPPED,
+                                       .reason = json_object_get_string(why)});
+        }
         printf("%s %s: nothing of Assay's runs for it\n", grade_name(GRADE_INCOMPLETE), name);
         c->grade = MAX(c->grade, GRADE_INCOMPLETE);
         free(code);
@@ -290,12 +355,15 @@ static void take_answer(void *state, size_t host, const struct launch_report *re
     (void)seconds;
     struct conduct *c = state;
     const char *given = text_or(json_get_text(host_at(c, host), "address"), name_of(c, host));
-    if (report->fate == FATE_FINISHED)
+    if (report->fate == FATE_FINISHED) {
         c->addresses[host] =
             xformat("%s,%s,%s", given, text_or(json_get_text(report->hello, "host"), ""),
                     text_or(json_get_text(report->hello, "address"), ""));
-    else
-        complain(c, GRADE_INCOMPLETE, host, NULL, text_or(report->trouble, "it does not answer"));
+        return;
+    }
+    const char *why = text_or(report->trouble, "it does not answer");
+    complain(c, GRADE_INCOMPLETE, host, NULL, why);
+    store_skip(c, host, why);
 }
 
 static void write_rows(FILE *out, const void *context)
@@ -319,12 +387,15 @@ int sb_execute(const struct sb_execution *execution, struct err *e)
                         .addresses = xcalloc(json_length(plan->hosts), sizeof *c.addresses),
                         .grade = GRADE_PASS,
                         .e = e};
+    struct token salt = {""};
+    c.gaps = (struct sb_gaps){c.writer, salt.text, clock_unix_s(), json_object_new_object()};
     struct round *alone = APPEND(c.alone.items, c.alone.count);
     for (uint32_t host = 0; host < json_length(plan->hosts); host++) {
         round_add(alone, (struct team){&host, 1});
         json_object_array_add(c.rows, json_object_new_object());
     }
-    if (c.writer && launch_new_secret(&c.secret, e) == ST_OK && crews_open(&c.crews, e) == ST_OK) {
+    if (c.writer && launch_new_secret(&c.secret, e) == ST_OK &&
+        launch_new_secret(&salt, e) == ST_OK && crews_open(&c.crews, e) == ST_OK) {
         struct err unwritten = {0};
         crews_run(&c.crews, alone,
                   &(struct crew_hooks){.command = call_of, .done = take_answer, .state = &c});
@@ -341,6 +412,7 @@ int sb_execute(const struct sb_execution *execution, struct err *e)
         free(c.addresses[host]);
     free(c.addresses);
     json_object_put(c.rows);
+    json_object_put(c.gaps.stored);
     rounds_free(&c.alone);
     free(records);
     return c.crews.signal ? 128 + c.crews.signal : grade_exit_status(c.grade);

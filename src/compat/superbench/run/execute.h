@@ -8,6 +8,7 @@ struct sb_execution {
     const struct sb_plan *plan;
     const struct launcher *launcher; /* NULL if the one host is this one */
     const char *folder;
+    const char *config; /* its path; NULL for the one that Assay ships */
     bool force;
 };
 

@@ -7,6 +7,8 @@
 #include "report/text.h"
 #include "run/suite.h"
 
+#define LONGEST_REASON 200
+
 /* Declares `text`, which the function frees, from its `format` and what follows. */
 #define FORMATTED(text)                                                                            \
     char *text;                                                                                    \
@@ -110,6 +112,9 @@ void sb_differs(struct sb_mapping *m, const char *format, ...)
 void sb_lacks(struct sb_mapping *m, const char *format, ...)
 {
     FORMATTED(text);
+    if (!m->lacking || (strlen(m->lacking) < LONGEST_REASON && !strstr(m->lacking, text)))
+        m->lacking =
+            m->lacking ? sb_string(m, "%s; %s", m->lacking, text) : sb_string(m, "%s", text);
     note(m, "lacking", text);
 }
 

@@ -23,6 +23,7 @@ struct sb_mapping {
     struct sb_entry *entry;
     const char *name, *model; /* without the annotation; `model` may be NULL */
     json_object *source, *parameters, *read, *kept;
+    const char *lacking; /* the notes of that kind for the model or mode in hand */
     struct sb_mode mode;
     int mode_index, first_rank;
     const struct index_list *devices; /* ASSAY_DEVICES, or NULL */

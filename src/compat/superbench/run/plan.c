@@ -87,11 +87,20 @@ static void free_task(struct sb_task *task)
     json_object_put(task->environment);
 }
 
+static void note_absent(struct sb_mapping *m)
+{
+    const char *key = m->entry->key;
+    json_set_format(m->entry->absent, m->model ? sb_string(m, "%s/pytorch-%s", key, m->model) : key,
+                    "nothing of Assay's runs for it%s%s", m->lacking ? "; lacking " : "",
+                    text_or(m->lacking, ""));
+}
+
 /* A task that gives no key, or has no team, is dropped. A mapping that leaves none is absent. */
 static void apply(struct sb_mapping *m, const struct benchmark *benchmark)
 {
     struct sb_entry *entry = m->entry;
     size_t first = entry->task_count, kept = first;
+    m->lacking = NULL;
     if (benchmark && benchmark->map)
         benchmark->map(m);
     else if (benchmark)
@@ -111,9 +120,7 @@ static void apply(struct sb_mapping *m, const struct benchmark *benchmark)
     }
     entry->task_count = kept;
     if (kept == first)
-        json_set_bool(entry->absent,
-                      m->model ? sb_string(m, "%s/pytorch-%s", entry->key, m->model) : entry->key,
-                      true);
+        note_absent(m);
 }
 
 static void note_unread(struct sb_mapping *m)
@@ -122,8 +129,7 @@ static void note_unread(struct sb_mapping *m)
     if (!m->parameters)
         return;
     json_object_object_foreach (m->parameters, name, value)
-        if (!json_get(m->read, name) && sb_given(m, name) &&
-            !json_object_is_type(value, json_type_object))
+        if (!json_get(m->read, name) && value && sb_given(m, name))
             phrase_add(&unread, ", ", "%s", name);
     if (unread.text)
         sb_not_applied(m, "%s", unread.text);
@@ -170,7 +176,7 @@ static void map_entry(struct sb_mapping *m, json_object *config, bool one_proces
     entry->modes = one_process ? 1 : (int)json_length(modes);
     if (!entry->modes) {
         sb_lacks(m, "a mode: without 'modes' nothing runs");
-        json_set_bool(entry->absent, entry->key, true);
+        note_absent(m);
     }
     for (; m->mode_index < entry->modes && !err_failed(m->e); m->mode_index++) {
         sb_read_mode(m, modes ? json_object_array_get_idx(modes, (size_t)m->mode_index) : NULL,

@@ -73,7 +73,7 @@ struct sb_entry {
     int all_ranks, modes, runs;
     int64_t timeout_s;
     json_object *notes;  /* texts, each with its kind: "differs", "lacking" or "not applied" */
-    json_object *absent; /* the prefixes for which nothing runs */
+    json_object *absent; /* the prefixes for which nothing runs, each with the reason */
 };
 
 struct sb_plan {
