@@ -17,11 +17,27 @@ def test_every_command_and_option_of_the_help_is_in_the_page_and_is_completed(as
         assert assay("complete", *words, "--").stdout.split() == [*options, "--help"]
 
 
+def test_every_command_and_option_of_sb_is_completed(assay):
+    assert (
+        assay("complete", "as", "sb", "").stdout.split() == "run exec benchmark node result".split()
+    )
+    for command in ["run", "exec", "benchmark list", "node info", "result generate-baseline"]:
+        words = ["as", "sb", *command.split()]
+        options = re.findall(r"^  (?:-\w,|   ) (--[\w-]+)", assay(*words, "--help").stdout, re.M)
+        assert assay("complete", *words, "--").stdout.split() == [*options, "--help"] != ["--help"]
+
+
 @pytest.mark.parametrize(
     "typed, offered",
     [
         ("bench cpu", "cpu-memory"),
         ("as gpu_", "gpu_burn"),
+        ("as sb r", "run result"),
+        ("as sb result s", "summary"),
+        ("as sb run r", ""),
+        ("as sb run --dry-run --host-l", "--host-list"),
+        ("as sb result diagnosis --output-file-format j", "json jsonl"),
+        ("as sb nothing --", "--help"),
         ("run --force q", "quick"),
         ("run -o q", ""),
         ("run --skip hbm,dis", "hbm,disk hbm,dist-inference"),

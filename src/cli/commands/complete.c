@@ -93,26 +93,50 @@ static struct typing read_typing(int count, char **words)
     return typing;
 }
 
+static void offer_word(const char *word, void *typing)
+{
+    offer(typing, "", word);
+}
+
+/* `words` begins with the command's name, and ends with the word being typed. */
+static void visit(const struct command *command, int count, char **words,
+                  struct tool_visitor visitor)
+{
+    const char *second = count > 2 ? words[1] : NULL;
+    const struct tool *tool = second && !strcmp(command->name, "as") ? tool_find(second) : NULL;
+    bool names_bench = second && !strcmp(command->name, "bench") && bench_find(second);
+    if (tool && tool->visit)
+        tool->visit(count - 3, words + 2, &visitor);
+    else
+        cli_visit_options(command, names_bench ? second : NULL, visitor.options, visitor.state);
+}
+
+static void skip_options(const struct opt *table, void *state)
+{
+    (void)table;
+    (void)state;
+}
+
 static void complete_arguments(const struct command *command, int count, char **words)
 {
     struct typing typing = read_typing(count, words);
-    bool is_bench = !strcmp(command->name, "bench");
-    if (count == 2 && is_bench)
+    if (count == 2 && !strcmp(command->name, "bench"))
         offer_benchmarks(&typing);
     if (count == 2 && !strcmp(command->name, "as"))
         for (const struct tool *const *tool = tools; *tool; tool++)
             offer_all(&typing, (*tool)->names);
 
-    const char *bench = is_bench && count > 2 && bench_find(words[1]) ? words[1] : NULL;
     if (typing.option)
-        cli_visit_options(command, bench, offer_values, &typing);
+        visit(command, count, words, (struct tool_visitor){NULL, offer_values, &typing});
     if (typing.is_value || typing.kept)
         return;
     if (*typing.word == '-') {
-        cli_visit_options(command, bench, offer_options, &typing);
+        visit(command, count, words, (struct tool_visitor){NULL, offer_options, &typing});
         offer(&typing, "--", "help");
     } else if (!strcmp(command->name, "run") || !strcmp(command->name, "cluster")) {
         offer_suites(&typing);
+    } else if (!strcmp(command->name, "as")) {
+        visit(command, count, words, (struct tool_visitor){offer_word, skip_options, &typing});
     }
 }
 

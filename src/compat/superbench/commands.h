@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/options.h"
+#include "compat/compat.h"
 #include "compat/superbench/table.h"
 
 enum sb_file_format { SB_EXCEL, SB_MARKDOWN, SB_HTML, SB_JSON, SB_JSON_LINES };
@@ -17,6 +18,9 @@ struct sb_request {
 
 /* --output-dir, for a `struct sb_request`. */
 extern const struct opt sb_folder_option[];
+
+/* While one is set, sb_parse only shows it the options, and gives false. */
+void sb_set_visitor(const struct tool_visitor *visitor);
 
 /* False if the help was printed, or on failure. */
 bool sb_parse(const char *command, const struct opt_group *groups, int argc, char **argv,

@@ -15,11 +15,20 @@ const struct opt sb_folder_option[] = {
     {0},
 };
 
+static const struct tool_visitor *current_visitor;
+
+void sb_set_visitor(const struct tool_visitor *visitor)
+{
+    current_visitor = visitor;
+}
+
 bool sb_parse(const char *command, const struct opt_group *groups, int argc, char **argv,
               struct err *e)
 {
     struct operands operands;
-    if (opt_parse(groups, argc, argv, &operands, e) != ST_OK)
+    for (; current_visitor && groups->table; groups++)
+        current_visitor->options(groups->table, current_visitor->state);
+    if (current_visitor || opt_parse(groups, argc, argv, &operands, e) != ST_OK)
         return false;
     if (operands.help)
         printf("Usage: sb %s [options]\n\n", command);

@@ -132,8 +132,26 @@ static int sb_main(const char *name, int argc, char **argv)
     return help ? 0 : 2;
 }
 
+static void sb_visit(int count, char **words, const struct tool_visitor *visitor)
+{
+    for (const struct subcommand *s = subcommands; s < subcommands + COUNT(subcommands); s++) {
+        if (count ? strcmp(words[0], s->first) != 0
+                  : s > subcommands && !strcmp(s[-1].first, s->first))
+            continue;
+        if (count < (s->second ? 2 : 1)) {
+            if (visitor->word)
+                visitor->word(count ? s->second : s->first, visitor->state);
+        } else if (!s->second || !strcmp(words[1], s->second)) {
+            sb_set_visitor(visitor);
+            s->run(1, words, &(struct err){0});
+            sb_set_visitor(NULL);
+        }
+    }
+}
+
 const struct tool tool_sb = {
     .names = (const char *const[]){"sb", NULL},
     .summary = "SuperBench: its configurations, and its analysis of results",
     .main = sb_main,
+    .visit = sb_visit,
 };
