@@ -83,11 +83,15 @@ static void judge_failure(struct trial *t, const struct sitting *sitting,
         trial_grade_section(t, outcome->bench, earlier ? GRADE_INFO : GRADE_FAIL);
         return;
     }
+    bool users_stack = same_text(outcome->bench, "model") || same_text(outcome->bench, "megatron");
     struct explanation why = explain_failure(
         t, outcome->part,
         hung ? "unexplained: the work hung, and nothing recorded says why"
              : "unexplained: the work failed, and nothing else recorded says why",
-        "read the kernel log, reset the part and repeat the test; replace it if this returns");
+        users_stack
+            ? "read the job's log (--log keeps it); if assay run passes, suspect the software"
+            : "read the kernel log, reset the part and repeat the test; replace it if this "
+              "returns");
     struct claim claim = outcome_claim(sitting, outcome, GRADE_FAIL);
     claim.cause = why.cause;
     claim.action = why.action;

@@ -54,10 +54,11 @@ def test_one_flipped_bit_names_its_rank(build, tmp_path, fault, words):
 
 
 @pytest.mark.parametrize(
-    "tool, attention", [("memcheck", []), ("memcheck", ["mma.sync"]), ("racecheck", ["mma.sync"])]
+    "tool, command", [("memcheck", "train_steps profile tiny"), ("racecheck", "train_kernels")]
 )
-def test_the_kernels_are_clean(build, tmp_path, tool, attention):
+def test_the_kernels_are_clean(build, tmp_path, tool, command):
+    program, *words = command.split()
     args = ["--tool", tool, "--error-exitcode", 9, "--kernel-name=regex=^(train|attention)_"]
-    args += [build / "bench" / "train_steps", "profile", "tiny", *attention]
+    args += [build / "bench" / program, *words]
     done = run_program("compute-sanitizer", args, tmp_path)
     assert done.returncode == 0 and "SUMMARY: 0 " in done.stdout, done.stdout

@@ -27,7 +27,7 @@ static provider_enter *const enter_for[PROVIDER_COUNT] = {
 static const struct {
     int rounds;
     double within;
-} heats[] = {{3, 1.25}, {4, 1.06}, {10, 1.02}, {24, 1}};
+} heats[] = {{3, 1.25}, {4, 1.06}, {10, 1.03}, {24, 1}};
 
 struct runner {
     const struct kernel *kernel;
@@ -146,11 +146,16 @@ static void run_round(struct meet *meet, bool tuning, struct err *e)
     free(turns);
 }
 
-/* A delay only ever adds time, so among few readings the least is the safest. */
+/* The mean of the faster readings. A delay only ever adds time, and the median of a few jumps
+ * between the readings with one and those without. */
 static double form(const struct runner *runner)
 {
-    struct stats stats = stats_summarise(runner->seconds, runner->count);
-    return runner->count < FEWEST_ROUNDS ? stats.min : stats.median;
+    double sorted[MOST_ROUNDS], sum = 0;
+    size_t kept = CEIL_DIV(runner->count, 2);
+    stats_sort(memcpy(sorted, runner->seconds, runner->count * sizeof *sorted), runner->count);
+    for (size_t i = 0; i < kept; i++)
+        sum += sorted[i];
+    return kept ? sum / (double)kept : NAN;
 }
 
 static struct runner *leader(const struct side *side)
