@@ -111,6 +111,7 @@ def test_deepspeed_gets_a_configuration_and_a_data_set(bench, tmp_path):
 def test_a_bad_megatron_run_says_why(bench, lines, code, status, words):
     ran = bench(*MEGATRON, lines=lines, code=code)
     assert ran.status == status and words in json.dumps(ran.findings)
+    assert not any("replace it" in finding["action"] for finding in ran.findings)
 
 
 def test_a_deadline_ends_processes_that_left_the_group(bench, tmp_path):
