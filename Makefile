@@ -37,7 +37,7 @@ test: test-builds
 test-all: test-builds
 	@$(CONFIGURE) -B $(BUILD)/no-cuda -DASSAY_CUDA=OFF -DASSAY_HIP_ARCHS=none
 	@cmake --build $(BUILD)/no-cuda -j $(JOBS)
-	@ASSAY_NO_CUDA_BUILD=$(BUILD)/no-cuda scripts/test.sh $(BUILD)
+	@ASSAY_NO_CUDA_BUILD=$(BUILD)/no-cuda scripts/test.sh $(BUILD) all
 	@$(SETUP) all
 	@ASSAY_BUILD=$(BUILD) .venv/bin/pytest -q tests/all
 

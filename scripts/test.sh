@@ -1,8 +1,11 @@
 #!/usr/bin/env bash
-# test.sh BUILD: the unit and command-line tests, under the sanitizers and then on the plain build.
+# test.sh BUILD [all]: the unit and command-line tests, under the sanitizers and then on the plain
+# build. `all` runs the heavy ones under the sanitizers too.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-build=${1:?usage: test.sh BUILD}
+build=${1:?usage: test.sh BUILD [all]}
+sanitized='not rig and not heavy'
+[[ ${2-} != all ]] || sanitized='not rig'
 jobs=$(nproc)
 # Many tests spend their time waiting for a deadline.
 pytest=(.venv/bin/pytest -q -n "$((jobs < 8 ? jobs + 1 : 8))" --dist loadgroup)
@@ -10,5 +13,5 @@ pytest=(.venv/bin/pytest -q -n "$((jobs < 8 ? jobs + 1 : 8))" --dist loadgroup)
 ctest --test-dir "$build/sanitize" -j "$jobs" --output-on-failure --no-tests=error
 ctest --test-dir "$build" -j "$jobs" --output-on-failure --no-tests=error
 # The build without CUDA has no sanitizer, and could not load stand-in libraries that have one.
-env -u ASSAY_NO_CUDA_BUILD ASSAY_BUILD="$build/sanitize" "${pytest[@]}" -m 'not rig'
+env -u ASSAY_NO_CUDA_BUILD ASSAY_BUILD="$build/sanitize" "${pytest[@]}" -m "$sanitized"
 ASSAY_BUILD=$build "${pytest[@]}" | tee "$build/pytest.log"

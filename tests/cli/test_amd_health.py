@@ -39,6 +39,7 @@ def test_a_healthy_mi300x_node_passes_and_every_report_says_unproven(assay, tmp_
 
 
 @pytest.mark.parametrize("release", [5, 7])
+@pytest.mark.heavy
 def test_sixteen_mi250x_devices_with_unequal_links(assay, tmp_path, release):
     node = mi250x_node(tmp_path, release)
     gpus = gpus_of(assay, node)

@@ -27,6 +27,7 @@ def test_good_gpus_are_ok_in_the_old_layout(burn):
     assert done.stdout.endswith("done\n\nTested 2 GPUs:\n\tGPU 0: OK\n\tGPU 1: OK\n")
 
 
+@pytest.mark.heavy
 def test_a_faulty_gpu_is_named_and_fails_the_run(burn):
     done = burn("-m1", "0.2", faults=[rig.fault("flip", "gemm", part="gpu1", offset=64)])
     assert done.returncode == 1

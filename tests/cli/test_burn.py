@@ -22,6 +22,7 @@ def test_a_good_device_passes_with_its_products_counted(assay, options):
     assert metrics(done)["verified"]["value"] >= 6
 
 
+@pytest.mark.heavy
 def test_one_bit_in_one_product_is_located_and_narrowed_down(build, tmp_path):
     fault = product_faults.flip(64, 4, call=product_faults.AFTER_THE_REFERENCES)
     event, records = product_faults.mismatch(

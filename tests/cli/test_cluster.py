@@ -74,6 +74,7 @@ def test_a_limit_between_nodes_is_not_held_against_a_nodes_own_suite(pdsh, tmp_p
     assert "only between nodes that failed together" in done.stdout
 
 
+@pytest.mark.heavy
 def test_resuming_after_a_kill_at_any_point(pdsh, assay, tmp_path):
     first = pdsh("--skip=collective")
     assert (first.returncode, findings(first)) == (0, set()), first.stderr

@@ -134,6 +134,7 @@ def test_a_million_nodes_through_aliases(refused, name):
 
 
 @pytest.mark.parametrize("name", YAML)
+@pytest.mark.heavy
 def test_a_million_nodes_written_out(refused, name):
     refused(name, "a: [" + "x," * 8_000_000 + "x]\n", "million")
 
