@@ -55,30 +55,62 @@ static bool repeats_on(const struct run *later, const struct run *earlier, const
     return true;
 }
 
-static double seconds_to_fail(const struct run *run, const char *bench, const char *part)
+/* What the step took from each list of choices that it narrowed; NULL if that is not on record. */
+static json_object *selection_of(const struct run *run, const struct outcome *outcome)
 {
-    double seconds = 0;
-    for (size_t i = 0; i < run->outcome_count; i++) {
-        const struct outcome *outcome = &run->outcomes[i];
-        if (outcome->status == OUTCOME_FAILED && same_text(outcome->bench, bench) &&
-            same_text(outcome->part, part))
-            seconds = fmax(seconds, outcome->seconds);
-    }
-    return seconds;
+    json_object *plan = json_get(run->header, "plan");
+    if (outcome->step <= 0 || (size_t)outcome->step > json_length(plan))
+        return NULL;
+    json_object *selection =
+        json_get(json_object_array_get_idx(plan, (size_t)outcome->step - 1), "selection");
+    return json_object_is_type(selection, json_type_object) ? selection : NULL;
 }
 
-static bool run_repeats(const struct run *later, const struct run *earlier, const char *bench,
-                        const char *part)
+static bool has_all(json_object *words, json_object *wanted)
 {
-    double needed_s = seconds_to_fail(earlier, bench, part);
-    for (size_t i = 0; i < later->outcome_count; i++) {
-        const struct outcome *outcome = &later->outcomes[i];
-        /* A fault at the very end of a burn must be cleared by a burn of the same length. */
-        bool too_short = needed_s > SLOW_FAULT_S && outcome->seconds < 0.9 * needed_s;
-        if (outcome_concluded(outcome) && same_text(outcome->bench, bench) && !too_short &&
-            (part_is_node(outcome->part) ? repeats_on(later, earlier, part)
-                                         : same_text(outcome->part, part)))
-            return true;
+    for (size_t i = 0; i < json_length(wanted); i++) {
+        bool found = false;
+        for (size_t j = 0; j < json_length(words); j++)
+            found |= json_object_equal(json_object_array_get_idx(words, j),
+                                       json_object_array_get_idx(wanted, i));
+        if (!found)
+            return false;
+    }
+    return json_length(wanted) > 0;
+}
+
+static bool is_no_easier(const struct run *later, const struct outcome *repeat,
+                         const struct run *earlier, const struct outcome *bad)
+{
+    /* A fault at the very end of a burn must be cleared by a burn of the same length. */
+    if (bad->status == OUTCOME_FAILED && bad->seconds > SLOW_FAULT_S &&
+        repeat->seconds < 0.9 * bad->seconds)
+        return false;
+    json_object *now = selection_of(later, repeat), *then = selection_of(earlier, bad);
+    if (!now || !then)
+        return true;
+    json_object_object_foreach (now, option, words) {
+        if (!has_all(words, json_get(then, option)))
+            return false;
+    }
+    return true;
+}
+
+/* `bad` is the step to be made good, or NULL for a fault that ended none. */
+static bool is_repeated(const struct trial *t, const struct sitting *sitting, const char *bench,
+                        const char *part, const struct outcome *bad)
+{
+    size_t newest = sitting_is_dated(sitting) ? index_get(&t->concluded, KEY(bench)) : INDEX_NONE;
+    for (size_t s = newest; newest != INDEX_NONE && &t->sittings[s] > sitting; s--) {
+        const struct run *later = t->sittings[s].run;
+        for (size_t i = 0; sitting_is_dated(&t->sittings[s]) && i < later->outcome_count; i++) {
+            const struct outcome *outcome = &later->outcomes[i];
+            if (outcome_concluded(outcome) && same_text(outcome->bench, bench) &&
+                (part_is_node(outcome->part) ? repeats_on(later, sitting->run, part)
+                                             : same_text(outcome->part, part)) &&
+                (!bad || is_no_easier(later, outcome, sitting->run, bad)))
+                return true;
+        }
     }
     return false;
 }
@@ -86,12 +118,14 @@ static bool run_repeats(const struct run *later, const struct run *earlier, cons
 bool trial_superseded(const struct trial *t, const struct sitting *sitting, const char *bench,
                       const char *part)
 {
-    size_t newest = sitting_is_dated(sitting) ? index_get(&t->concluded, KEY(bench)) : INDEX_NONE;
-    for (size_t s = newest; newest != INDEX_NONE && &t->sittings[s] > sitting; s--)
-        if (sitting_is_dated(&t->sittings[s]) &&
-            run_repeats(t->sittings[s].run, sitting->run, bench, part))
-            return true;
-    return trial_part_replaced(t, sitting, part);
+    bool repeated = is_repeated(t, sitting, bench, part, NULL);
+    for (size_t i = 0; repeated && i < sitting->run->outcome_count; i++) {
+        const struct outcome *outcome = &sitting->run->outcomes[i];
+        if (outcome->status != OUTCOME_OK && same_text(outcome->bench, bench) &&
+            (part_is_node(outcome->part) || same_text(outcome->part, part)))
+            repeated = is_repeated(t, sitting, bench, part, outcome);
+    }
+    return repeated || trial_part_replaced(t, sitting, part);
 }
 
 bool metric_supersedes(const struct metric *later, const struct metric *earlier)

@@ -101,7 +101,8 @@ void text_append(char **text, const char *format, ...) PRINTF_LIKE(2); /* *text 
 
 /* succession.c: what a later run of a node takes over from an earlier one. */
 
-/* A later run took this benchmark to its end on this part, or the card has been replaced. */
+/* Later runs took this benchmark to its end on this part, in steps no easier than those that went
+ * wrong; or the card has been replaced. */
 bool trial_superseded(const struct trial *t, const struct sitting *sitting, const char *bench,
                       const char *part);
 bool metric_supersedes(const struct metric *later, const struct metric *earlier);

@@ -150,6 +150,7 @@ static void enter(struct plan *plan, struct stage *stage)
         json_set_text(entry, "bench", stage->step->bench->name);
         json_set_text(entry, "part", stage->parts[i]->name);
         json_set(entry, "options", json_object_get(stage->step->options));
+        json_set(entry, "selection", step_selection(stage->step));
         json_object_array_add(plan->entries, entry);
     }
 }

@@ -78,6 +78,33 @@ bool step_keeps_rigour(const struct step *step, const char *name, const char *te
     return keeps;
 }
 
+json_object *step_selection(const struct step *step)
+{
+    const struct opt *table = step_table(step->bench);
+    void *values = default_values(step->bench);
+    json_object *selection = NULL;
+    opt_from_json(table, values, step->options, &(struct err){0});
+    for (const struct opt *opt = table; opt->name; opt++) {
+        if (opt->type != OPT_CHOICES)
+            continue;
+        unsigned chosen;
+        memcpy(&chosen, (char *)values + opt->offset, sizeof chosen);
+        json_object *words = json_object_new_array();
+        size_t offered = 0;
+        for (; opt->choices[offered]; offered++)
+            if (chosen >> offered & 1)
+                json_object_array_add(words, json_object_new_string(opt->choices[offered]));
+        if (!selection)
+            selection = json_object_new_object();
+        /* With none chosen, the benchmark takes all that the part has. */
+        if (chosen && json_length(words) < offered)
+            json_set(selection, opt->name, json_object_get(words));
+        json_object_put(words);
+    }
+    free(values);
+    return selection;
+}
+
 double step_duration_s(const struct step *step)
 {
     struct err e = {0};

@@ -24,6 +24,10 @@ enum status step_set(struct step *step, const char *name, const char *text, stru
  * choices. Of other changes nobody can say that the test is as hard as before. */
 bool step_keeps_rigour(const struct step *step, const char *name, const char *text);
 
+/* {"option": [words]} for each list of choices that leaves some out. NULL for a benchmark without
+ * such lists. */
+json_object *step_selection(const struct step *step);
+
 /* What the options ask for; 0 where the benchmark does not say. */
 double step_duration_s(const struct step *step);
 

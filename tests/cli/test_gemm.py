@@ -47,6 +47,28 @@ def test_a_wrong_product_fails_and_gives_no_figure(build, tmp_path, fault, where
     assert not [r for r in records if r["type"] == "metric" and r["bench"] == "gemm"]
 
 
+@pytest.mark.parametrize(
+    ("failed", "repeats", "status"),
+    [
+        ("--types fp32", ["--types fp64"], 1),
+        ("--types fp32", ["--types fp32 --mode sustained --seconds 2ms"], 1),
+        ("", ["--types fp32"], 1),
+        ("--types fp32", ["--types fp64", "--types fp32"], 0),
+        ("--types fp32", ["--types fp64,fp32"], 0),
+        ("--types fp32", [""], 0),
+    ],
+)
+def test_wrong_data_stands_until_the_same_work_is_done_right(
+    assay, build, tmp_path, failed, repeats, status
+):
+    fault = rig.fault("drop", "gemm")
+    done = rig.run(build, tmp_path, *SMALL, *failed.split(), "-o", "0", faults=[fault])
+    assert done.returncode == 1 and "wrong data" in done.stdout
+    for number, options in enumerate(repeats, 1):
+        assert assay(*SMALL, *options.split(), "-o", number).returncode == 0
+    assert assay("judge", *range(len(repeats) + 1)).returncode == status
+
+
 def test_a_type_that_the_device_lacks_is_incomplete(assay):
     done = assay(*SMALL, "--types", "fp8")
     assert done.returncode == 3
