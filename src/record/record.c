@@ -92,6 +92,15 @@ json_object *record_from_outcome(const struct outcome *outcome)
     return record;
 }
 
+json_object *record_end_now(void)
+{
+    json_object *record = record_new("end");
+    double now = clock_unix_s();
+    json_set_text(record, "end", clock_timestamp(now).text);
+    json_set_number(record, "time", now);
+    return record;
+}
+
 static const char *required_text(json_object *record, const char *key, struct err *e)
 {
     const char *text = json_get_text(record, key);

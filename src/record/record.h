@@ -65,6 +65,9 @@ json_object *record_from_metric(const struct metric *metric);
 json_object *record_from_event(const struct event *event);
 json_object *record_from_outcome(const struct outcome *outcome);
 
+/* The `end` of a run that ends now. */
+json_object *record_end_now(void);
+
 /* Views that borrow from `record`. ST_INPUT names a required field that is missing or mistyped. */
 enum status record_to_metric(json_object *record, struct metric *out, struct err *e);
 enum status record_to_event(json_object *record, struct event *out, struct err *e);

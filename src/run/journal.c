@@ -124,10 +124,7 @@ void journal_sync(struct journal *journal)
 
 void journal_end(struct journal *journal, int signal)
 {
-    double now = clock_unix_s();
-    json_object *record = stamp(journal, record_new("end"));
-    json_set_text(record, "end", clock_timestamp(now).text);
-    json_set_number(record, "time", now);
+    json_object *record = stamp(journal, record_end_now());
     if (signal)
         json_set_text(record, "interrupted", signal_name(signal).text);
     store(journal, record);

@@ -21,15 +21,6 @@ static json_object *header(const struct sb_gaps *gaps, const struct outcome *out
     return record;
 }
 
-static json_object *ending(void)
-{
-    json_object *record = record_new("end");
-    double now = clock_unix_s();
-    json_set_text(record, "end", clock_timestamp(now).text);
-    json_set_number(record, "time", now);
-    return record;
-}
-
 void sb_store_gap(struct sb_gaps *gaps, const char *node, struct outcome outcome, struct err *e)
 {
     /* Under a name of Assay's own, any later step of that name would clear it. */
@@ -41,7 +32,8 @@ void sb_store_gap(struct sb_gaps *gaps, const char *node, struct outcome outcome
                         text_or(outcome.reason, ""));
     if (!json_get(gaps->stored, key)) {
         json_set_bool(gaps->stored, key, true);
-        json_object *records[] = {header(gaps, &outcome), record_from_outcome(&outcome), ending()};
+        json_object *records[] = {header(gaps, &outcome), record_from_outcome(&outcome),
+                                  record_end_now()};
         for (size_t i = 0; i < COUNT(records); i++) {
             json_set_text(records[i], "node", node);
             json_set_format(records[i], "run", "sb-%.8s-%d", gaps->salt,
