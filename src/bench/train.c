@@ -1,4 +1,5 @@
 /* A GPT, trained for some steps on every device at once. */
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/alloc.h"
@@ -127,9 +128,17 @@ static enum status run(struct job *job, const void *values, struct err *e)
 /* With no size, the back end is not yet known: it is enough that one of them could do it. */
 static enum status validate(const void *values, struct err *e)
 {
-    struct gpt_shape on_gpus = asked_shape(values, true), on_host = asked_shape(values, false);
-    return gpt_shape_check(&on_host, &(struct err){0}) == ST_OK ? ST_OK
-                                                                : gpt_shape_check(&on_gpus, e);
+    const struct options *o = values;
+    struct gpt_shape on_gpus = asked_shape(o, true), on_host = asked_shape(o, false);
+    if (gpt_shape_check(&on_host, &(struct err){0}) == ST_OK ||
+        gpt_shape_check(&on_gpus, e) == ST_OK)
+        return ST_OK;
+    if (o->changes.heads && on_gpus.width != on_host.width)
+        err_prefix(e,
+                   "without --size or --width, the width is %" PRId64 " on GPUs and %" PRId64
+                   " on the host",
+                   on_gpus.width, on_host.width);
+    return e->status;
 }
 
 /* The ranks watch each step themselves, so this can allow for the slowest host. */

@@ -140,6 +140,7 @@ def test_a_model_that_does_not_fit_is_refused_with_its_need(assay):
         ("--width 100", "--width is 100: expected a multiple of 64, such as 128"),
         ("--vocabulary 50257", "such as 50304"),
         ("--size small --heads 8", "expected heads of 64 or 128 in a width of 256"),
+        ("--heads 3", "the width is 2048 on GPUs and 64 on the host"),
         ("--batch 65536 --sequence 128", "the limit is 4194304"),
     ],
 )
