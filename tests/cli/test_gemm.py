@@ -47,26 +47,30 @@ def test_a_wrong_product_fails_and_gives_no_figure(build, tmp_path, fault, where
     assert not [r for r in records if r["type"] == "metric" and r["bench"] == "gemm"]
 
 
-@pytest.mark.parametrize(
-    ("failed", "repeats", "status"),
-    [
-        ("--types fp32", ["--types fp64"], 1),
-        ("--types fp32", ["--types fp32 --mode sustained --seconds 2ms"], 1),
-        ("", ["--types fp32"], 1),
-        ("--types fp32", ["--types fp64", "--types fp32"], 0),
-        ("--types fp32", ["--types fp64,fp32"], 0),
-        ("--types fp32", [""], 0),
-    ],
-)
-def test_wrong_data_stands_until_the_same_work_is_done_right(
-    assay, build, tmp_path, failed, repeats, status
-):
-    fault = rig.fault("drop", "gemm")
-    done = rig.run(build, tmp_path, *SMALL, *failed.split(), "-o", "0", faults=[fault])
+def test_wrong_data_stands_until_the_same_work_is_done_right(assay, build, tmp_path):
+    done = rig.run(
+        build, tmp_path, *SMALL, "--types=fp32", "-o", "bad", faults=[rig.fault("drop", "gemm")]
+    )
     assert done.returncode == 1 and "wrong data" in done.stdout
-    for number, options in enumerate(repeats, 1):
+    repeats = [
+        ("--types fp64", 1),
+        ("--types fp32 --mode sustained --seconds 2ms", 1),
+        ("--types fp32", 0),
+        ("--types fp64,fp32", 0),
+        ("", 0),
+    ]
+    for number, (options, status) in enumerate(repeats):
         assert assay(*SMALL, *options.split(), "-o", number).returncode == 0
-    assert assay("judge", *range(len(repeats) + 1)).returncode == status
+        assert assay("judge", "bad", number).returncode == status, options
+
+    header, *rest = rig.records(tmp_path / "bad" / "results.jsonl")
+    every_type, not_on_record = {"mode": ["burst"]}, None
+    for selection, status in ((every_type, 1), (not_on_record, 0)):
+        header["plan"][0]["selection"] = selection
+        (tmp_path / "other.jsonl").write_text(
+            "".join(f"{json.dumps(r)}\n" for r in [header, *rest])
+        )
+        assert assay("judge", "other.jsonl", 2).returncode == status
 
 
 def test_a_type_that_the_device_lacks_is_incomplete(assay):
