@@ -82,7 +82,8 @@ def test_a_suite_extends_a_file_beside_it_and_runs_into_a_named_folder(assay, tm
     assert assay("run", "site/mine.yaml", "--devices", "0").returncode == 0
     (folder,) = tmp_path.glob("assay-*")
     options = {"size": "4M", "patterns": "address"}
-    assert header(folder)["plan"] == [{"bench": "memtest", "part": "numa0", "options": options}] * 2
+    entry = {"bench": "memtest", "part": "numa0", "options": options}
+    assert header(folder)["plan"] == [{**entry, "selection": {"patterns": ["address"]}}] * 2
     assert header(folder)["suite"] == "mine"
 
 
