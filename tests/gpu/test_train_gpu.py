@@ -28,6 +28,13 @@ def test_the_default_model_learns(build, tmp_path):
     assert run.value("loss.fall") > 10 and 0 < run.value("tokens_per_joule")
 
 
+@pytest.mark.parametrize("seed", range(1, 21))
+def test_the_loss_falls_whatever_the_seed(build, tmp_path, seed):
+    run = Run(build, tmp_path, "--size", "small", "--seed", seed, "--devices", 0)
+    print(f"fall {run.value('loss.fall')}")
+    assert run.status == 0 and run.value("loss.fall") > 0, run.findings
+
+
 def test_an_untuned_run_repeats_bit_for_bit(build, tmp_path_factory):
     args = ("--size", "125m", "--untuned", "--devices", 0)
     first, second = (Run(build, tmp_path_factory.mktemp("run"), *args) for _ in range(2))
