@@ -48,4 +48,7 @@ def test_a_command_of_the_manual(build, tmp_path, command):
             process.send_signal(signal.SIGINT)
             output, interrupted = process.communicate()[0], True
     print(output)
-    assert (interrupted, process.returncode) == ((True, 130) if long else (False, 0))
+    status = (
+        130 if process.returncode == -signal.SIGINT else process.returncode
+    )  # as a shell has it
+    assert (interrupted, status) == ((True, 130) if long else (False, 0))
