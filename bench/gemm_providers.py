@@ -4,7 +4,7 @@
 gemm_providers.py ASSAY [LIST [options of assay gemm]]
 """
 
-# mypy: disable-error-code="import-not-found"
+# mypy: disable-error-code="import-not-found, untyped-decorator"
 
 import importlib
 import json
@@ -19,10 +19,13 @@ import threading
 import time
 from typing import Any
 
+import triton
+import triton.language as tl
+
 Json = dict[str, Any]
 PROVIDERS = ["cublaslt", "cublaslt-tuned", "cutlass", "triton"]
-SAMPLES = 100
-HOLD_CYCLES = 400_000  # long enough for Python to queue one sample behind it
+PLACES, SAMPLES = 8, 40
+HOLD_CYCLES = 1_500_000  # long enough for Python to queue one sample behind it
 
 
 def say(text: str) -> None:
@@ -50,8 +53,25 @@ def sweep(command: list[str]) -> list[Json]:
     return shapes
 
 
-def time_torch(shape: Json) -> tuple[float, float]:
-    """Microseconds and their noise: a held queue, a cold cache, a rest, and the median."""
+@triton.jit
+def evict(zeros: tl.tensor) -> None:
+    """Reads zeros as Assay does, 16 bytes a thread. The store never happens, but keeps the load."""
+    places = zeros + tl.program_id(0) * 1024 + tl.arange(0, 1024)
+    tl.store(places, 0.0, mask=tl.load(places) != 0)
+
+
+def midmean(values: list[float]) -> tuple[float, float]:
+    """The mean of the middle half, and its standard error as a share of it."""
+    cut = len(values) // 4
+    kept = sorted(values)[cut:-cut]
+    deviation = statistics.stdev(kept + cut * [kept[0], kept[-1]])
+    mean = statistics.mean(kept)
+    return mean, deviation * math.sqrt(len(values)) / len(kept) / mean
+
+
+def time_torch(shape: Json, kept: list[Any]) -> list[float]:
+    """Microseconds, with a held queue, a cold cache and a rest. The matrices are added to `kept`,
+    so that the next call's lie elsewhere."""
     import torch
 
     dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}[shape["dtype"]]
@@ -66,13 +86,16 @@ def time_torch(shape: Json) -> tuple[float, float]:
     a, b, d = matrix(m, k, shape["layout"][0]), matrix(k, n, shape["layout"][1]), matrix(m, n, "R")
     bias = torch.randn(*([m, n] if "MATRIX" in shape["bias"] else [n]), dtype=dtype, device="cuda")
     zeros = torch.zeros(torch.cuda.get_device_properties(0).L2_cache_size, device="cuda")
+    kept += [a, b, d]
+    whole = len(zeros) // 1024
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     times = []
     for _ in range(3 + SAMPLES):
-        for _ in range(random.randint(1, 4)):  # every few launches one is slow: vary which
-            torch.cuda._sleep(HOLD_CYCLES)
+        torch.cuda._sleep(HOLD_CYCLES)
         d.fill_(math.nan)
-        zeros.sum()
+        lead_in = [random.randint(1, whole // 4) for _ in range(random.randint(1, 4))]
+        for blocks in [*lead_in, whole]:
+            evict[(blocks,)](zeros, num_warps=8)
         start.record()
         if shape["bias"] == "NONE":
             torch.matmul(a, b, out=d)
@@ -82,9 +105,7 @@ def time_torch(shape: Json) -> tuple[float, float]:
         end.synchronize()
         times.append(1000 * start.elapsed_time(end))
         time.sleep(times[-1] / 1e6)
-    median = statistics.median(times[3:])
-    spread = 1.4826 * statistics.median(abs(one - median) for one in times[3:]) / median
-    return median, 1.2533 * spread / math.sqrt(SAMPLES)
+    return times[3:]
 
 
 def show_times(shapes: list[Json]) -> None:
@@ -107,7 +128,9 @@ def show_times(shapes: list[Json]) -> None:
 def show_torch(shapes: list[Json]) -> None:
     gains, slower = [], 0
     for shape in [shape for shape in shapes if "cublaslt-tuned" in figures(shape)]:
-        rows, (theirs, noise) = figures(shape), time_torch(shape)
+        rows = figures(shape)
+        kept: list[Any] = []
+        theirs, noise = midmean([one for _ in range(PLACES) for one in time_torch(shape, kept)])
         tuned = rows["cublaslt-tuned"]
         ratio = tuned["time_us"] / theirs
         missed = ratio > 1.02 + 2 * math.hypot(noise, tuned["noise"])

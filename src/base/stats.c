@@ -50,3 +50,22 @@ struct stats stats_summarise(const double *values, size_t count)
     free(work);
     return out;
 }
+
+struct midmean stats_midmean(const double *values, size_t count)
+{
+    if (count == 0)
+        return (struct midmean){NAN, NAN};
+    double *sorted = memcpy(xcalloc(count, sizeof(*sorted)), values, count * sizeof(*sorted));
+    stats_sort(sorted, count);
+    size_t cut = count / 4, kept = count - 2 * cut;
+    double sum = 0, squares = 0;
+    for (size_t i = cut; i < cut + kept; i++)
+        sum += sorted[i];
+    /* Tukey and McLaughlin's error: a value that was cut counts as the nearest that was kept. */
+    double low = sorted[cut], high = sorted[cut + kept - 1];
+    double centre = (sum + (double)cut * (low + high)) / (double)count;
+    for (size_t i = 0; i < count; i++)
+        squares += pow(fmin(fmax(sorted[i], low), high) - centre, 2);
+    free(sorted);
+    return (struct midmean){sum / (double)kept, sqrt(squares / (double)MAX(kept * (kept - 1), 1))};
+}

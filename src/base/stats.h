@@ -16,3 +16,10 @@ double stats_percentile(const double *sorted, size_t count, double share);
 /* Neither reorders `values`. */
 double stats_median(const double *values, size_t count);
 struct stats stats_summarise(const double *values, size_t count);
+
+/* The mean of the middle half, and its standard error. Readings that fall into two groups move it
+ * smoothly as one group grows, where a median jumps. Both are NaN for no values. */
+struct midmean {
+    double value, error;
+};
+struct midmean stats_midmean(const double *values, size_t count);

@@ -117,7 +117,7 @@ def test_shapes_spread_over_the_gpus_of_the_allocation(posed, tmp_path):
     assert {shape["part"] for shape in shapes} == {"gpu1", "gpu2"}
     assert len(rig.records(tmp_path / "out" / "results.jsonl", "contest")) == len(shapes) - 1
     first, tuned, cutlass, triton = shapes[0]["rows"]
-    assert first["time_us"] == tuned["time_us"] == pytest.approx(1.6)
+    assert [first["time_us"], tuned["time_us"]] == pytest.approx([1.6, 1.6])
     assert first["tflops"] == pytest.approx(0.001)
     assert "margin" not in shapes[0]["winner"]
     assert "no plug-in" in cutlass["reason"] and triton["status"] == "skipped"

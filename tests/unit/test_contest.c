@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "device/backend.h"
 #include "engine/contest/contest.h"
+#include "kernels/shared.h"
 #include "unit/unit.h"
 
 static void ignore(void *state, const char *kernel)
@@ -78,6 +79,7 @@ static struct {
     char kernel[160];
     bool repeated;
     unsigned launches;
+    uint64_t draws;
 } history;
 
 static void remember(void *state, const char *kernel)
@@ -87,36 +89,99 @@ static void remember(void *state, const char *kernel)
     snprintf(history.kernel, sizeof history.kernel, "%s", kernel);
 }
 
+static void count_launch(struct queue *queue, const struct launch *launch, struct err *e)
+{
+    history.launches++;
+    backend_host.launch(queue, launch, e);
+}
+
 /* As an H100: every fourth launch is slower, and so is one that follows another kernel. */
 static double uneven_clock(struct stamp *from, struct stamp *to, struct err *e)
 {
     backend_host.elapsed_s(from, to, e);
-    return 10e-6 + (history.launches++ % 4 ? 0 : 0.8e-6) + (history.repeated ? 0 : 0.5e-6);
+    return 10e-6 + (history.launches % 4 ? 0 : 0.8e-6) + (history.repeated ? 0 : 0.5e-6);
 }
 
-static void one_kernel_entered_twice_gets_one_time(void **state)
+/* As an H200: about half the products of this length meet a stall. */
+static double stalling_clock(struct stamp *from, struct stamp *to, struct err *e)
 {
-    (void)state;
+    backend_host.elapsed_s(from, to, e);
+    return mix64(++history.draws) % 2 ? 57e-6 : 62e-6;
+}
+
+/* Each copy of D has a speed of its own, and they are 10 to 17 us in all. */
+static struct {
+    const void *seen[8], *latest;
+    size_t count;
+} outputs;
+
+static void note_output(struct queue *queue, struct gemm_plan *plan, int algorithm,
+                        const struct gemm_operands *operands, struct err *e)
+{
+    outputs.latest = operands->d;
+    backend_host.gemm(queue, plan, algorithm, operands, e);
+}
+
+static double placed_clock(struct stamp *from, struct stamp *to, struct err *e)
+{
+    backend_host.elapsed_s(from, to, e);
+    size_t place = 0;
+    while (place < outputs.count && outputs.seen[place] != outputs.latest)
+        place++;
+    assert_true(place < COUNT(outputs.seen));
+    outputs.seen[place] = outputs.latest;
+    outputs.count = MAX(outputs.count, place + 1);
+    return 1e-6 * (double)(10 + place);
+}
+
+/* Enters one kernel twice in each of a few contests, and expects the same of every figure. */
+static void assert_timed(double (*clock)(struct stamp *, struct stamp *, struct err *), bool cold,
+                         double time_us, double within_us)
+{
     struct device *device = open_host();
     struct backend uneven = backend_host;
-    uneven.elapsed_s = uneven_clock;
+    uneven.elapsed_s = clock;
+    uneven.launch = count_launch;
+    uneven.gemm = note_output;
     device->backend = &uneven;
     device->info.backend = "cuda";
     device->info.is_gpu = true;
     device->info.cache_bytes = 4096;
     struct err e = {0};
     struct contest contest = {queue_create(device, &e), NULL,
-                              1 << PROVIDER_TUNED | 1 << PROVIDER_HOST, .announce = remember};
+                              1 << PROVIDER_TUNED | 1 << PROVIDER_HOST, .cold = cold,
+                              .announce = remember};
     struct shape shape = {.dtype = DTYPE_FP32, .batch = 1, .m = 16, .n = 32, .k = 8};
     for (unsigned phase = 0; phase < 4; phase++) {
         history.launches = phase;
+        outputs.count = 0;
         json_object *rows = json_object_new_array();
         assert_int_equal(contest_hold(&contest, &shape, rows, &e), ST_OK);
         for (size_t i = 0; i < 2; i++)
-            assert_near(json_get_number(json_object_array_get_idx(rows, i), "time_us"), 10, 1e-9);
+            assert_near(json_get_number(json_object_array_get_idx(rows, i), "time_us"), time_us,
+                        within_us);
         json_object_put(rows);
     }
     device_close(device);
+}
+
+static void one_kernel_entered_twice_gets_one_time(void **state)
+{
+    (void)state;
+    assert_timed(uneven_clock, true, 10.1, 0.11);
+    assert_timed(uneven_clock, false, 10.1, 0.11);
+}
+
+static void a_stall_in_half_the_products_costs_half_its_length(void **state)
+{
+    (void)state;
+    assert_timed(stalling_clock, true, 59.5, 1.5);
+}
+
+static void a_time_is_taken_over_all_places_in_memory(void **state)
+{
+    (void)state;
+    assert_timed(placed_clock, true, 13.5, 0.2);
 }
 
 static void release_binary(struct resource *self)
@@ -224,6 +289,8 @@ int main(void)
         cmocka_unit_test(the_roofline_is_the_slower_of_computing_and_moving),
         cmocka_unit_test(a_figure_above_the_physical_limit_is_an_error),
         cmocka_unit_test(one_kernel_entered_twice_gets_one_time),
+        cmocka_unit_test(a_stall_in_half_the_products_costs_half_its_length),
+        cmocka_unit_test(a_time_is_taken_over_all_places_in_memory),
         cmocka_unit_test(a_cached_binary_is_launched_as_its_manifest_says),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -58,6 +58,23 @@ static void an_outlier_moves_neither_median_nor_spread(void **state)
     assert_true(isnan(stats_median(NULL, 0)));
 }
 
+static void the_midmean_follows_two_groups_smoothly(void **state)
+{
+    (void)state;
+    struct midmean one = stats_midmean((double[]){1e9, 4, 1, 3, 5, 6, 0, 7}, 8);
+    assert_near(one.value, 4.5, 0);
+    assert_near(one.error, sqrt(14.0 / 12), 1e-12);
+    for (int slow = 25; slow <= 75; slow++) {
+        double readings[100];
+        for (int i = 0; i < 100; i++)
+            readings[i] = i < slow ? 62 : 57;
+        struct midmean both = stats_midmean(readings, 100);
+        assert_near(both.value, 57 + (slow - 25) / 10.0, 1e-9);
+        assert_true(slow == 25 || slow == 75 || both.error > 0.4);
+    }
+    assert_true(isnan(stats_midmean(NULL, 0).value));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -65,6 +82,7 @@ int main(void)
         cmocka_unit_test(times_and_shares_take_their_units),
         cmocka_unit_test(quantities_print_as_people_read_them),
         cmocka_unit_test(an_outlier_moves_neither_median_nor_spread),
+        cmocka_unit_test(the_midmean_follows_two_groups_smoothly),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

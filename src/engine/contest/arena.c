@@ -6,11 +6,13 @@
 #include "base/clock.h"
 #include "base/units.h"
 #include "engine/gemm/work.h"
+#include "kernels/shared.h"
 
 /* Terms that the host sums for a reference. A larger product gets one for every so many elements.
  */
 #define HOST_REFERENCE_TERMS 0x1p27
-#define LARGEST_BIAS 6 /* of the standard normal values that matrix_fill makes */
+#define PLACES_BYTES (2.0 * GIB) /* for all copies of the matrices */
+#define LARGEST_BIAS 6           /* of the standard normal values that matrix_fill makes */
 
 static void *make_input(const struct arena *arena, enum dtype dtype, int64_t count, uint64_t seed,
                         struct err *e)
@@ -90,25 +92,54 @@ static size_t product_bytes(const struct shape *s)
     return (size_t)(s->batch * s->m * s->n) * dtype_product_bytes(s->dtype);
 }
 
+static void add_place(struct arena *arena, struct err *e)
+{
+    const struct shape *s = &arena->shape;
+    struct place *place = &arena->places[arena->place_count++];
+    arena->d = place->d = device_alloc(arena->device, MEMORY_DEVICE, product_bytes(s), e);
+    arena->a = place->a = make_input(arena, s->dtype, s->batch * s->m * s->k, 1, e);
+    arena->b = place->b = make_input(arena, s->dtype, s->batch * s->n * s->k, 2, e);
+    arena->verify.d = arena->d;
+}
+
+/* The copies leave most of the free memory to the providers. */
+static void add_more_places(struct arena *arena, struct err *e)
+{
+    double room = fmin(PLACES_BYTES, (double)device_free_bytes(arena->device, e) / 4);
+    while (arena->place_count < MOST_PLACES && !err_failed(e) &&
+           (double)(arena->place_count + 1) * arena_bytes(arena) <= room)
+        add_place(arena, e);
+}
+
+bool arena_move(struct arena *arena)
+{
+    if (arena->place_count < 2)
+        return false;
+    const struct place *place = &arena->places[arena->moves++ % arena->place_count];
+    arena->a = place->a;
+    arena->b = place->b;
+    arena->verify.d = arena->d = place->d;
+    return true;
+}
+
 enum status arena_create(struct arena *out, struct queue *queue, const struct shape *s, bool cold,
                          struct err *e)
 {
     struct device *device = queue_device(queue);
     *out =
         (struct arena){.shape = *s, .queue = queue, .device = device, .info = device_info(device)};
-    out->d = device_alloc(device, MEMORY_DEVICE, product_bytes(s), e);
-    out->a = make_input(out, s->dtype, s->batch * s->m * s->k, 1, e);
-    out->b = make_input(out, s->dtype, s->batch * s->n * s->k, 2, e);
+    add_place(out, e);
     if (s->bias)
         out->bias = make_input(out, s->dtype == DTYPE_FP8 ? DTYPE_BF16 : s->dtype,
                                shape_bias_elements(s), 3, e);
     make_reference(out, e);
-    if (cold) { /* No cache evicts strictly the oldest line, so once over would not do. */
-        size_t bytes =
-            CEIL_DIV(MAX(out->info->cache_bytes, KIB), KIB) * KIB * (out->info->is_gpu ? 4 : 2);
-        out->evict = (struct evict_args){device_alloc(device, MEMORY_DEVICE, bytes, e), bytes / 8};
-        queue_set(queue, out->evict.zeros, 0, bytes, e);
-    }
+    /* No cache evicts strictly the oldest line, so once over would not do. */
+    size_t bytes = cold ? out->info->cache_bytes * (out->info->is_gpu ? 4 : 2) : 0;
+    bytes = CEIL_DIV(MAX(bytes, KIB), KIB) * KIB;
+    out->evict = (struct evict_args){device_alloc(device, MEMORY_DEVICE, bytes, e), bytes / 8};
+    queue_set(queue, out->evict.zeros, 0, bytes, e);
+    if (cold && out->info->is_gpu)
+        add_more_places(out, e);
     out->start = stamp_create(device, e);
     out->end = stamp_create(device, e);
     return queue_wait(queue, e);
@@ -127,7 +158,21 @@ static void explain(const struct arena *arena, const struct verification *seen, 
                 isnan(seen->expected) ? "a number" : format_figure(seen->expected).text);
 }
 
-double arena_run(const struct arena *arena, arena_product *product, const void *state, bool first,
+/* A GPU can stall for microseconds at a moment that depends on how long it has been busy, and every
+ * fourth launch is slow. A lead-in of a random length, in one to four launches, keeps a product
+ * from meeting either more often than another. */
+static void empty_cache(struct arena *arena, struct err *e)
+{
+    uint64_t launches = arena->info->is_gpu ? 1 + mix64(++arena->draws) % 4 : 0;
+    for (uint64_t i = 0; i < launches; i++) {
+        struct evict_args lead_in = arena->evict;
+        lead_in.words = 2 * (1 + mix64(++arena->draws) % (lead_in.words / 8));
+        contest_enqueue_evict(arena->queue, &lead_in, e);
+    }
+    contest_enqueue_evict(arena->queue, &arena->evict, e);
+}
+
+double arena_run(struct arena *arena, arena_product *product, const void *state, bool first,
                  struct err *e)
 {
     struct queue *queue = arena->queue;
@@ -138,8 +183,7 @@ double arena_run(const struct arena *arena, arena_product *product, const void *
     queue_set(queue, arena->d, arena->shape.dtype == DTYPE_INT8 ? 0x80 : 0xff,
               product_bytes(&arena->shape), e);
     queue_set(queue, arena->verify.out, 0, sizeof seen, e);
-    if (arena->evict.words)
-        contest_enqueue_evict(queue, &arena->evict, e);
+    empty_cache(arena, e);
     queue_stamp(queue, arena->start, e);
     if (!err_failed(e))
         product(arena, state, e);

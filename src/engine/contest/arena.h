@@ -4,6 +4,8 @@
 #include "device/kernels/contest.h"
 #include "import/shapes/shape.h"
 
+enum { MOST_PLACES = 8 };
+
 /* All that it refers to belongs to the queue's device. */
 struct arena {
     struct shape shape;
@@ -11,20 +13,30 @@ struct arena {
     struct device *device;
     const struct device_info *info;
     void *a, *b, *bias, *d; /* the bias is NULL where there is none */
+    struct place {
+        void *a, *b, *d;
+    } places[MOST_PLACES];
+    size_t place_count, moves;
     struct verify_args verify;
-    struct evict_args evict; /* of no words for a warm cache */
+    struct evict_args evict; /* of next to nothing for a warm cache */
     struct stamp *start, *end;
+    uint64_t draws;
 };
 
 enum status arena_create(struct arena *out, struct queue *queue, const struct shape *shape,
                          bool cold, struct err *e);
 
+/* Where its matrices lie in a GPU's memory moves a short product by a percent or two. So there may
+ * be several copies of A, B and D, and this goes on to the next. False if there is only one. */
+bool arena_move(struct arena *arena);
+
+/* It takes A, B and D from the arena anew each time. */
 typedef void arena_product(const struct arena *arena, const void *state, struct err *e);
 
 /* The device's seconds for one product, with its launch cost left out. A result that does not
  * match the reference is ST_WRONG_DATA. A kernel is loaded at its first run, which may wait for the
  * device, so `first` holds nothing back, and its time means nothing. */
-double arena_run(const struct arena *arena, arena_product *product, const void *state, bool first,
+double arena_run(struct arena *arena, arena_product *product, const void *state, bool first,
                  struct err *e);
 
 /* The least that must be read and written. */

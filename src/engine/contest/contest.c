@@ -9,10 +9,10 @@
 #include "engine/gemm/work.h"
 #include "kernels/shared.h"
 
-enum { FEWEST_ROUNDS = 5, USUAL_ROUNDS = 20, MOST_ROUNDS = 500, MOST_HOST_ROUNDS = 50 };
+enum { FEWEST_ROUNDS = 5, USUAL_ROUNDS = 40, MOST_ROUNDS = 500, MOST_HOST_ROUNDS = 50 };
 #define FINAL_S 0.6  /* after which the fewest rounds do */
 #define SHORT_S 1e-3 /* a kernel in whose time the fetching of its code shows */
-#define STEADY 0.002 /* a median's standard error, as a share of it */
+#define STEADY 0.002 /* a time's standard error, as a share of it */
 #define ABOVE_PEAK 1.005
 
 const char *const provider_names[] = {"cublaslt", "cublaslt-tuned", "cutlass",
@@ -134,6 +134,8 @@ static void run_round(struct meet *meet, bool tuning, struct err *e)
         struct runner *runner;
     } *turns = NULL;
     size_t count = 0;
+    if (arena_move(&meet->arena))
+        meet->last = NULL;
     for (struct side *side = meet->sides; side < meet->sides + meet->count; side++)
         for (size_t i = 0; i < side->entry.count; i++)
             if (!side->runners[i].out && (!tuning || side->left > 1))
@@ -191,11 +193,10 @@ static void tune(struct meet *meet, struct err *e)
     }
 }
 
-/* The standard error of the median, as a share of it. */
 static double noise(const struct runner *runner)
 {
-    return 1.2533 * stats_summarise(runner->seconds, runner->count).spread /
-           sqrt((double)runner->count);
+    struct midmean seconds = stats_midmean(runner->seconds, runner->count);
+    return seconds.error / seconds.value;
 }
 
 /* The best of many noisy readings flatters, so the winners start again from nothing. */
@@ -231,7 +232,7 @@ json_object *contest_row(enum provider provider, const char *backend, const char
 static void add_figures(json_object *row, const struct meet *meet, const struct runner *runner)
 {
     const struct arena *arena = &meet->arena;
-    double seconds = stats_median(runner->seconds, runner->count);
+    double seconds = stats_midmean(runner->seconds, runner->count).value;
     double operations = shape_operations(&arena->shape), tflops = operations / seconds / 1e12;
     double peak = gemm_peak(arena->info, meet->contest->model, arena->shape.dtype);
     json_set_text(row, "kernel", runner->kernel->name);

@@ -49,8 +49,10 @@ static const struct plugin *open_plugin(const struct outfit *outfit, struct err 
 static void multiply(const struct arena *arena, const void *state, struct err *e)
 {
     const struct call *call = state;
-    const char *failure = call->kernel->run(call->kernel, &call->problem, call->workspace,
-                                            queue_stream(arena->queue));
+    struct plugin_problem problem = call->problem;
+    problem.a = arena->a, problem.b = arena->b, problem.d = arena->d;
+    const char *failure =
+        call->kernel->run(call->kernel, &problem, call->workspace, queue_stream(arena->queue));
     if (failure)
         err_set(e, ST_SYSTEM, "%s", failure);
 }

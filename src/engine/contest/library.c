@@ -20,7 +20,10 @@ static void multiply(const struct arena *arena, const void *state, struct err *e
     for (size_t i = 0; i < COUNT(call->widen); i++)
         if (call->widen[i].count)
             contest_enqueue_convert(arena->queue, &call->widen[i], e);
-    queue_gemm_with(arena->queue, call->plan, call->algorithm, &call->operands, e);
+    struct gemm_operands operands = call->operands;
+    if (!call->narrow.count)
+        operands.a = arena->b, operands.b = arena->a, operands.d = arena->d;
+    queue_gemm_with(arena->queue, call->plan, call->algorithm, &operands, e);
     if (call->narrow.count)
         contest_enqueue_convert(arena->queue, &call->narrow, e);
 }

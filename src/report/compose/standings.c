@@ -204,7 +204,7 @@ static void add_conditions(struct document *document, const struct standings *s)
     }
     if (count)
         document_addf(document, BLOCK_PARAGRAPH,
-                      "On %s, with a %s cache. Times are medians, taken on the device.", parts.text,
+                      "On %s, with a %s cache. Times are taken on the device.", parts.text,
                       text_or(cache, "?"));
     free(parts.text);
     json_object_put(index);
