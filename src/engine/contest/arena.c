@@ -59,8 +59,7 @@ static void make_reference(struct arena *arena, struct err *e)
 {
     const struct shape *s = &arena->shape;
     struct verify_args *verify = &arena->verify;
-    *verify = (struct verify_args){.d = arena->d,
-                                   .dtype = s->dtype,
+    *verify = (struct verify_args){.dtype = s->dtype,
                                    .count = (uint64_t)(s->batch * s->m * s->n),
                                    .step = reference_step(arena)};
     set_tolerance(arena);
@@ -99,7 +98,6 @@ static void add_place(struct arena *arena, struct err *e)
     arena->d = place->d = device_alloc(arena->device, MEMORY_DEVICE, product_bytes(s), e);
     arena->a = place->a = make_input(arena, s->dtype, s->batch * s->m * s->k, 1, e);
     arena->b = place->b = make_input(arena, s->dtype, s->batch * s->n * s->k, 2, e);
-    arena->verify.d = arena->d;
 }
 
 /* The copies leave most of the free memory to the providers. */
@@ -118,7 +116,7 @@ bool arena_move(struct arena *arena)
     const struct place *place = &arena->places[arena->moves++ % arena->place_count];
     arena->a = place->a;
     arena->b = place->b;
-    arena->verify.d = arena->d = place->d;
+    arena->d = place->d;
     return true;
 }
 
@@ -188,6 +186,7 @@ double arena_run(struct arena *arena, arena_product *product, const void *state,
     if (!err_failed(e))
         product(arena, state, e);
     queue_stamp(queue, arena->end, e);
+    arena->verify.d = arena->d;
     contest_enqueue_verify(queue, &arena->verify, e);
     if (!first)
         queue_release(queue);

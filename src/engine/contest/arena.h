@@ -26,7 +26,7 @@ struct arena {
 enum status arena_create(struct arena *out, struct queue *queue, const struct shape *shape,
                          bool cold, struct err *e);
 
-/* Where its matrices lie in a GPU's memory moves a short product by a percent or two. So there may
+/* Where its matrices lie in a GPU's memory can move a short product by 3%. So there may
  * be several copies of A, B and D, and this goes on to the next. False if there is only one. */
 bool arena_move(struct arena *arena);
 
