@@ -48,7 +48,6 @@ def test_a_command_of_the_manual(build, tmp_path, command):
             process.send_signal(signal.SIGINT)
             output, interrupted = process.communicate()[0], True
     print(output)
-    status = (
-        130 if process.returncode == -signal.SIGINT else process.returncode
-    )  # as a shell has it
+    # A shell gives 130 for a death by SIGINT too.
+    status = 130 if process.returncode == -signal.SIGINT else process.returncode
     assert (interrupted, status) == ((True, 130) if long else (False, 0))
