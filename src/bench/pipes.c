@@ -4,10 +4,10 @@
 
 #include "base/alloc.h"
 #include "bench/bench.h"
-#include "bench/pipes/compare.h"
-#include "bench/pipes/rates.h"
 #include "catalog/gpus.h"
 #include "device/kernels/pipes.h"
+#include "engine/pipes/rates.h"
+#include "engine/pipes/run.h"
 #include "measure/conditions.h"
 #include "measure/measure.h"
 
@@ -37,235 +37,12 @@ static const struct opt options[] = {
     {0},
 };
 
-/* What the timed launches of one pipe gave. */
-struct pipe_result {
-    enum pipe_kind kind;
-    enum pipes_path path;
-    uint32_t rounds;
-    uint64_t digest;
-    struct measurement measurement; /* without conditions */
-    struct unit_result {
-        uint32_t id;
-        uint64_t cycles; /* the fewest of any launch; 0 where they are not counted */
-    } * units;           /* the caller frees them */
-};
-
-/* One pipe on every unit of a device: launches, each of them verified. */
-struct pipe_run {
-    struct job *job;
-    const struct device_info *info;
-    bool on_host;
-    size_t units;
-    struct queue *queue;
-    struct stamp *start, *stop;
-    struct pipes_args args;
-
-    /* From the last launch, in the order of their units. */
-    struct pipes_report *reports;
-    enum pipes_path path;
-
-    uint32_t expected[PIPES_THREADS];
-    const char *witness; /* where `expected` came from; NULL until there is one */
-    struct unit_result *timed;
-};
-
-enum { PLACEMENT_TRIES = 3 };
-
-static const char *unit_word(const struct pipe_run *run)
-{
-    return run->on_host ? "thread" : "SM";
-}
-
-/* Buffers and queues belong to the job's device. */
-static enum status pipe_run_open(struct pipe_run *t, struct job *job, uint64_t seed, bool mma_sync,
-                                 struct err *e)
-{
-    struct device *device = job->device;
-    const struct device_info *info = device_info(device);
-    *t = (struct pipe_run){.job = job, .info = info, .units = (size_t)info->units};
-    t->on_host = strcmp(info->backend, "host") == 0;
-    t->args = (struct pipes_args){
-        .reports = device_alloc(device, MEMORY_DEVICE, t->units * sizeof *t->reports, e),
-        .seed = seed,
-        .shared_bytes = pipes_shared_bytes(info),
-        .mma_sync = mma_sync,
-        .factors = pipes_choose_factors(seed),
-    };
-    t->args.arrived = device_alloc(device, MEMORY_DEVICE, sizeof *t->args.arrived, e);
-    t->queue = queue_create(device, e);
-    t->start = stamp_create(device, e);
-    t->stop = stamp_create(device, e);
-    t->reports = xcalloc(t->units, sizeof *t->reports);
-    return e->status;
-}
-
-static void pipe_run_close(struct pipe_run *t)
-{
-    free(t->reports);
-}
-
-static double launch_once(struct pipe_run *t, struct err *e)
-{
-    size_t bytes = t->units * sizeof *t->reports;
-    queue_set(t->queue, t->args.reports, PIPES_UNWRITTEN, bytes, e);
-    queue_set(t->queue, t->args.arrived, 0, sizeof *t->args.arrived, e);
-    queue_stamp(t->queue, t->start, e);
-    pipes_enqueue(t->queue, &t->args, t->path, e);
-    queue_stamp(t->queue, t->stop, e);
-    queue_read(t->queue, t->reports, t->args.reports, bytes, e);
-    return stamp_elapsed_s(t->start, t->stop, e);
-}
-
-/* Returns the seconds of a launch that had one block on each unit. */
-static double launch_everywhere(struct pipe_run *t, struct err *e)
-{
-    size_t reached = 0;
-    for (int attempt = 0; attempt < PLACEMENT_TRIES; attempt++) {
-        double seconds = launch_once(t, e);
-        if (err_failed(e))
-            return 0;
-        size_t silent = 0;
-        for (size_t i = 0; i < t->units; i++)
-            silent += t->reports[i].path >= PIPES_PATH_COUNT;
-        if (silent) {
-            job_mismatch(t->job, NULL, e, "%zu of %zu %ss left no %s result", silent, t->units,
-                         unit_word(t), pipe_names[t->args.kind]);
-            return 0;
-        }
-        pipes_sort(t->reports, t->units);
-        t->path = t->reports[0].path;
-        reached = pipes_distinct_units(t->reports, t->units);
-        if (reached == t->units)
-            return seconds;
-    }
-    err_set(e, ST_SYSTEM,
-            "%s ran on only %zu of %zu %ss, so the rest are untested; is the device shared?",
-            pipe_names[t->args.kind], reached, t->units, unit_word(t));
-    return 0;
-}
-
-static void expect_from_host(struct pipe_run *t)
-{
-    memset(t->expected, PIPES_UNWRITTEN, sizeof t->expected);
-    pipes_compute(&t->args, t->path, pipes_words(t->info, t->args.kind), t->expected);
-    t->witness = "the host's exact result";
-}
-
-static json_object *new_detail(const struct pipe_run *t)
-{
-    json_object *detail = json_object_new_object();
-    json_set_text(detail, "pipe", pipe_names[t->args.kind]);
-    json_set_integer(detail, "seed", (int64_t)t->args.seed);
-    return detail;
-}
-
-static void report_difference(struct pipe_run *t, struct pipes_difference wrong, struct err *e)
-{
-    const struct pipes_report *first = &t->reports[wrong.report];
-    const char *name = pipe_names[t->args.kind], *unit = unit_word(t);
-    json_object *detail = new_detail(t);
-    json_set_integer(detail, "thread", wrong.thread);
-    json_set_format(detail, "expected", "0x%08" PRIx32, t->expected[wrong.thread]);
-    json_set_format(detail, "found", "0x%08" PRIx32, first->words[wrong.thread]);
-    json_set_integer(detail, "count", (int64_t)wrong.words);
-    if (wrong.reports == t->units && t->units > 1) {
-        job_mismatch(t->job, detail, e, "the %s results of all %zu %ss differ from %s", name,
-                     t->units, unit, t->witness);
-        return;
-    }
-    json_set_integer(detail, "sm", first->unit);
-    json_object *all = json_ensure_array(detail, "sms");
-    for (size_t i = 0; i < t->units; i++)
-        if (pipes_compare(&t->reports[i], 1, t->expected).reports)
-            json_object_array_add(all, json_object_new_int64(t->reports[i].unit));
-    if (wrong.reports == 1)
-        job_mismatch(t->job, detail, e, "the %s result of %s %" PRIu32 " differs from %s", name,
-                     unit, first->unit, t->witness);
-    else
-        job_mismatch(t->job, detail, e,
-                     "the %s results of %s %" PRIu32 " and %zu more differ from %s", name, unit,
-                     first->unit, wrong.reports - 1, t->witness);
-}
-
-static enum status verify(struct pipe_run *t, struct err *e)
-{
-    if (err_failed(e))
-        return e->status;
-    if (!t->witness && !pipes_majority(t->reports, t->units, t->expected))
-        return job_mismatch(t->job, new_detail(t), e,
-                            "no %s result is shared by most of the %zu %ss",
-                            pipe_names[t->args.kind], t->units, unit_word(t));
-    t->witness = t->witness ? t->witness : "what most SMs gave";
-    struct pipes_difference wrong = pipes_compare(t->reports, t->units, t->expected);
-    if (wrong.reports)
-        report_difference(t, wrong, e);
-    return e->status;
-}
-
-/* A short launch, compared with the host's result where there is one. It learns `path`. */
-static enum status pipe_run_check(struct pipe_run *t, enum pipe_kind kind, struct err *e)
-{
-    t->args.kind = kind;
-    t->args.rounds = PIPES_EXACT_ROUNDS;
-    t->args.exact = true;
-    t->witness = NULL;
-    launch_everywhere(t, e);
-    if (err_failed(e) || t->path == PIPES_NONE)
-        return e->status;
-    /* A GPU's special functions are approximations whose bits are not documented. */
-    if (kind != PIPE_SFU || !t->info->is_gpu)
-        expect_from_host(t);
-    return verify(t, e);
-}
-
-static double timed_launch(void *state, struct err *e)
-{
-    struct pipe_run *t = state;
-    double seconds = launch_everywhere(t, e);
-    if (verify(t, e) == ST_OK)
-        for (size_t i = 0; i < t->units; i++)
-            t->timed[i] = (struct unit_result){t->reports[i].unit,
-                                               MIN(t->timed[i].cycles, t->reports[i].cycles)};
-    return seconds;
-}
-
-/* Timed launches of the pipe last checked, compared between units and between launches. */
-static enum status pipe_run_measure(struct pipe_run *t, uint32_t rounds, int launches,
-                                    struct pipe_result *out, struct err *e)
-{
-    t->args.rounds = rounds;
-    t->args.exact = false;
-    t->witness = NULL;
-    /* One or two threads make no majority, and their work is small enough to repeat. */
-    if (!t->info->is_gpu)
-        expect_from_host(t);
-    t->timed = xcalloc(t->units, sizeof *t->timed);
-    for (size_t i = 0; i < t->units; i++)
-        t->timed[i].cycles = UINT64_MAX;
-
-    /* Reading the card's counters takes as long as these launches, so the caller does it once. */
-    struct job unwatched = *t->job;
-    unwatched.telemetry = NULL;
-    struct measure_plan plan = {
-        .sample = timed_launch, .state = t, .min_samples = launches, .steady = INFINITY};
-    struct pipe_result result = {
-        .kind = t->args.kind, .path = t->path, .rounds = rounds, .units = t->timed};
-    if (measure(&unwatched, &plan, &result.measurement, e) != ST_OK) {
-        free(t->timed);
-        return e->status;
-    }
-    for (size_t i = 0; i < COUNT(t->expected); i++)
-        result.digest = mix64(result.digest + t->expected[i]);
-    *out = result;
-    return ST_OK;
-}
-
 struct session {
     struct job *job;
     const struct options *options;
     const struct gpu_model *model; /* may be NULL */
-    struct pipe_run run;
-    struct pipe_result results[PIPE_COUNT];
+    struct pipes_run run;
+    struct pipes_result results[PIPE_COUNT];
     size_t measured;
     const char *unjudged; /* why speed limits do not apply, or NULL */
     json_object *context; /* may be NULL */
@@ -299,7 +76,7 @@ static double rounded(double value, int decimals)
     return round(value * pow(10, decimals)) / pow(10, decimals);
 }
 
-static json_object *method(const struct session *s, const struct pipe_result *r)
+static json_object *method(const struct session *s, const struct pipes_result *r)
 {
     static const char *const plain[] = {"fma", "fma", "mad", "approx", "load-store"};
     static const char *const tensor[PIPES_PATH_COUNT] = {[PIPES_MMA_SYNC] = "mma.sync",
@@ -315,7 +92,7 @@ static json_object *method(const struct session *s, const struct pipe_result *r)
     return params;
 }
 
-static void report_rate(const struct session *s, struct pipe_result *r)
+static void report_rate(const struct session *s, struct pipes_result *r)
 {
     const struct device_info *info = device_info(s->job->device);
     struct units units = units_of(r->kind);
@@ -350,7 +127,7 @@ static void report_rate(const struct session *s, struct pipe_result *r)
     free(digest);
 }
 
-static struct slowest report_per_clock(const struct session *s, const struct pipe_result *r)
+static struct slowest report_per_clock(const struct session *s, const struct pipes_result *r)
 {
     const struct device_info *info = device_info(s->job->device);
     size_t count = (size_t)info->units, last = 0;
@@ -404,7 +181,7 @@ static void report_slowest(const struct session *s, struct slowest slowest)
 static void report_figures(struct session *s)
 {
     struct slowest slowest = {.share = INFINITY};
-    for (struct pipe_result *r = s->results; r < s->results + s->measured; r++) {
+    for (struct pipes_result *r = s->results; r < s->results + s->measured; r++) {
         report_rate(s, r);
         if (r->units[0].cycles) {
             struct slowest here = report_per_clock(s, r);
@@ -431,24 +208,18 @@ static const char *why_unjudged(const struct session *s)
 
 static enum status test_pipe(struct session *s, enum pipe_kind kind, struct err *e)
 {
-    struct pipe_run *t = &s->run;
-    if (pipe_run_check(t, kind, e) != ST_OK)
+    struct pipes_run *t = &s->run;
+    if (pipes_run_check(t, kind, e) != ST_OK)
         return e->status;
     if (t->path == PIPES_NONE)
         return err_set(e, ST_UNAVAILABLE,
                        "this build has no %s kernel for %s: build it with CUDA 12.4 or newer",
                        pipe_names[kind], t->info->arch);
     uint32_t rounds = pipes_rounds(t->info, s->model, kind, t->path, s->options->length_s);
-    if (pipe_run_measure(t, rounds, (int)s->options->launches, &s->results[s->measured], e) ==
+    if (pipes_run_measure(t, rounds, (int)s->options->launches, &s->results[s->measured], e) ==
         ST_OK)
         s->measured++;
     return e->status;
-}
-
-static bool device_has_pipe(const struct device *device, enum pipe_kind kind)
-{
-    return !pipe_is_tensor(kind) ||
-           (device_info(device)->is_gpu && device_has_dtype(device, pipes_dtype(kind)));
 }
 
 /* Goes on after wrong data, since which pipes are wrong is part of the diagnosis. */
@@ -456,7 +227,7 @@ static void test_pipes(struct session *s, struct err *e)
 {
     struct job *job = s->job;
     for (enum pipe_kind kind = 0; kind < PIPE_COUNT; kind++) {
-        if (!(s->options->pipes >> kind & 1) || !device_has_pipe(job->device, kind))
+        if (!(s->options->pipes >> kind & 1) || !pipes_device_has(job->device, kind))
             continue;
         job_progress(job, (double)kind / PIPE_COUNT, pipe_names[kind]);
         struct err failure = {0};
@@ -478,7 +249,7 @@ static enum status run(struct job *job, const void *untyped, struct err *e)
     s.model = job->part->pci_id ? catalog_gpu(job->part->pci_id, e) : NULL;
     bool mma_sync = o->instruction == INSTRUCTION_MMA_SYNC;
     struct conditions *conditions = conditions_begin(job->telemetry);
-    if (pipe_run_open(&s.run, job, (uint64_t)o->seed, mma_sync, e) == ST_OK)
+    if (pipes_run_open(&s.run, job, (uint64_t)o->seed, mma_sync, e) == ST_OK)
         test_pipes(&s, e);
     s.unjudged = why_unjudged(&s);
     s.context = conditions_end(conditions);
@@ -487,7 +258,7 @@ static enum status run(struct job *job, const void *untyped, struct err *e)
     json_object_put(s.context);
     for (size_t i = 0; i < s.measured; i++)
         free(s.results[i].units);
-    pipe_run_close(&s.run);
+    pipes_run_close(&s.run);
     return e->status;
 }
 

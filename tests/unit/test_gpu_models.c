@@ -2,8 +2,8 @@
 #include "unit.h"
 
 #include "base/alloc.h"
-#include "bench/pipes/rates.h"
 #include "engine/gemm/timing.h"
+#include "engine/pipes/rates.h"
 
 static const struct gpu_model *model_of(const char *pci_id)
 {

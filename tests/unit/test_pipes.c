@@ -1,8 +1,8 @@
 #include "unit.h"
 
 #include "base/alloc.h"
-#include "bench/pipes/compare.h"
-#include "bench/pipes/rates.h"
+#include "engine/pipes/compare.h"
+#include "engine/pipes/rates.h"
 
 enum { TRIALS = 200, LATER_STEPS = 4000 };
 

@@ -1,6 +1,6 @@
 #include <math.h>
 
-#include "bench/pipes/rates.h"
+#include "engine/pipes/rates.h"
 #include "unit.h"
 
 /* An RTX 4080 SUPER states 2550 MHz to CUDA, and runs at 2805. */

@@ -1,4 +1,4 @@
-#include "bench/pipes/rates.h"
+#include "engine/pipes/rates.h"
 
 #include <math.h>
 

@@ -1,4 +1,4 @@
-#include "bench/pipes/compare.h"
+#include "engine/pipes/compare.h"
 
 #include <stdlib.h>
 
