@@ -7,6 +7,7 @@
 
 #include "base/alloc.h"
 #include "base/map.h"
+#include "cluster/host_lists.h"
 #include "import/import.h"
 #include "judge/limits.h"
 #include "report/report.h"
@@ -36,7 +37,8 @@ static int may_hold_results(const struct dirent *entry)
     for (size_t i = 0; dot && i < COUNT(endings); i++)
         if (strcasecmp(dot, endings[i]) == 0)
             return false;
-    return entry->d_name[0] != '.' && strcmp(entry->d_name, "lost+found") != 0;
+    return entry->d_name[0] != '.' && strcmp(entry->d_name, "lost+found") != 0 &&
+           !host_lists_is_file(entry->d_name);
 }
 
 static bool is_other_xml(const char *path)

@@ -102,6 +102,17 @@ char *run_all_values(int argc, char **argv, const char *option)
     return list;
 }
 
+enum status run_named_hosts(const char *list, const char *file, struct hosts *hosts, struct err *e)
+{
+    if (list && file)
+        return err_set(e, ST_INPUT, "give --hosts or --hostfile, not both");
+    if (file)
+        return hosts_add_file(hosts, file, e);
+    if (hosts_add_list(hosts, list, e) == ST_OK && !hosts->count)
+        err_set(e, ST_INPUT, "expected hosts, such as n[01-16]");
+    return err_prefix(e, "--hosts");
+}
+
 int run_and_report(const struct run_options *options)
 {
     struct run_result result;

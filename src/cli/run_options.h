@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/options.h"
+#include "cluster/hosts.h"
 #include "run/run.h"
 
 /* --backend, --devices, --limits, --expect-gpus, --lib-dir, --timeout */
@@ -24,3 +25,6 @@ struct run_options {
 
 /* Runs it, prints the report in the chosen format, and returns the exit status. */
 int run_and_report(const struct run_options *options);
+
+/* The hosts of --hosts or of --hostfile, at least one of which is not NULL. */
+enum status run_named_hosts(const char *list, const char *file, struct hosts *hosts, struct err *e);

@@ -1,6 +1,5 @@
 /* The end of a run: the fleet's verdict, the reports, the host lists, and what to drain. */
-#include <string.h>
-
+#include "cluster/host_lists.h"
 #include "cluster/run.h"
 #include "fleet/table.h"
 #include "report/fleet.h"
@@ -9,7 +8,6 @@
 #include "run/step.h"
 
 #define OUTLIER_FLOOR 0.01 /* as in `assay fleet` */
-#define REASON_COLUMNS 160
 
 struct fleet_table *verdict_judge(struct cluster_run *c, struct fleet *out, struct err *e)
 {
@@ -40,90 +38,28 @@ const struct node_verdict **verdict_by_host(const struct cluster_run *c, const s
     return nodes;
 }
 
-/* Why the node itself is unfit for work; NULL if nothing shows that. */
-static const struct finding *disqualification(const struct node_verdict *node, bool strict)
-{
-    static const char *const absences[] = {CLUSTER_SUITE "/unreachable", CLUSTER_SUITE "/cut-off"};
-    for (size_t i = 0; i < node->finding_count; i++) {
-        const struct finding *finding = &node->findings[i];
-        if (grade_enforced(finding->grade, strict) == GRADE_FAIL &&
-            !check_is_shared(finding->check))
-            return finding;
-        for (size_t k = 0; k < COUNT(absences); k++)
-            if (finding->grade == GRADE_INCOMPLETE && !strcmp(finding->check, absences[k]))
-                return finding;
-    }
-    return NULL;
-}
-
-static json_object *drain_command(const char *host, const struct finding *why)
-{
-    char *command = xformat("scontrol update NodeName=%s State=DRAIN", host);
-    char *raw =
-        xformat("Reason=assay: %s%s%s: %s", why->check, part_is_node(why->part) ? "" : " on ",
-                part_is_node(why->part) ? "" : why->part, why->message);
-    char *reason = text_printable(raw);
-    reason[text_fit(reason, REASON_COLUMNS)] = '\0';
-    command_add_word(&command, reason);
-    json_object *text = json_object_new_string(command);
-    free(reason);
-    free(raw);
-    free(command);
-    return text;
-}
-
-static const char *const list_names[] = {"good", "bad", "undecided"};
-
 static json_object *summarise(const struct cluster_run *c, const struct fleet *fleet)
 {
     json_object *summary = json_object_new_object();
     const struct node_verdict **nodes = verdict_by_host(c, fleet);
-    bool strict = c->request->strict;
     json_set_text(summary, "pattern", pattern_names[c->plan.options.pattern]);
     json_set(summary, "phases", json_object_get(c->facts));
     json_set(summary, "domains", json_object_get(c->domains));
-    for (size_t i = 0; i < COUNT(list_names); i++)
-        json_ensure_array(summary, list_names[i]);
-    json_object *drain = json_ensure_array(summary, "drain");
-    for (size_t host = 0; host < c->count; host++) {
-        const struct finding *why = nodes[host] ? disqualification(nodes[host], strict) : NULL;
-        bool good = nodes[host] && grade_enforced(nodes[host]->grade, strict) <= GRADE_WARN;
-        json_object_array_add(json_get(summary, why    ? "bad"
-                                                : good ? "good"
-                                                       : "undecided"),
-                              json_object_new_string(c->names[host]));
-        if (why)
-            json_object_array_add(drain, drain_command(c->names[host], why));
-    }
+    host_lists_sort(&(struct host_lists_request){.names = c->names,
+                                                 .nodes = nodes,
+                                                 .count = c->count,
+                                                 .strict = c->request->strict,
+                                                 .scheduler = HOST_LISTS_SLURM},
+                    summary);
     free(nodes);
     return summary;
-}
-
-static void fill_lines(FILE *out, const void *texts)
-{
-    json_array_foreach (text, texts)
-        fprintf(out, "%s\n", json_object_get_string(text));
-}
-
-static void write_files(const char *folder, const struct fleet *fleet, struct err *e)
-{
-    for (size_t i = 0; i < COUNT(list_names) && !err_failed(e); i++) {
-        char *path = xformat("%s/%s-hosts.txt", folder, list_names[i]);
-        report_replace_file(path, fill_lines, json_get(fleet->cluster, list_names[i]), e);
-        free(path);
-    }
-    if (!err_failed(e))
-        report_put_folder(folder, &fleet_report, fleet, e);
 }
 
 static void add_notes(const struct cluster_run *c, struct fleet *fleet)
 {
     for (size_t i = 0; i < c->note_count; i++)
         *APPEND(fleet->notes, fleet->note_count) = xstrdup(c->notes[i]);
-    *APPEND(fleet->notes, fleet->note_count) = xformat(
-        "Hosts: %zu good, %zu bad, %zu undecided.", json_length(json_get(fleet->cluster, "good")),
-        json_length(json_get(fleet->cluster, "bad")),
-        json_length(json_get(fleet->cluster, "undecided")));
+    *APPEND(fleet->notes, fleet->note_count) = host_lists_count(fleet->cluster);
 }
 
 int verdict_deliver(struct cluster_run *c, struct err *e)
@@ -136,18 +72,13 @@ int verdict_deliver(struct cluster_run *c, struct err *e)
     fleet.cluster = summarise(c, &fleet);
     fleet.cluster_figures = &c->figures;
     add_notes(c, &fleet);
-    write_files(folder, &fleet, &c->storage);
+    if (host_lists_write(folder, fleet.cluster, &c->storage) == ST_OK)
+        report_put_folder(folder, &fleet_report, &fleet, &c->storage);
     if (!c->request->quiet)
         fputc('\n', stderr);
     report_put(NULL, fleet_formats[c->request->format], &fleet_report, &fleet, e);
 
-    json_object *drain = json_get(fleet.cluster, "drain");
-    FILE *out = c->request->format ? stderr : stdout;
-    if (json_length(drain)) {
-        fputs("\nNothing was drained. These lines would drain the bad nodes:\n", out);
-        fill_lines(out, drain);
-        fflush(out);
-    }
+    host_lists_print_drain(c->request->format ? stderr : stdout, fleet.cluster);
     if (err_failed(&c->storage))
         fprintf(stderr, "assay: %s\n", c->storage.text);
     if (err_failed(&c->silence))

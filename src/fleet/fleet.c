@@ -135,10 +135,14 @@ static void rank(struct fleet_table *table, struct fleet *fleet)
     fleet->verdict = (struct verdict){.grade = count ? order[0]->verdict.grade : GRADE_INCOMPLETE,
                                       .nodes = xcalloc(count, sizeof(struct node_verdict)),
                                       .node_count = count};
+    fleet->listed = xcalloc(table->expected_count, sizeof *fleet->listed);
     for (size_t i = 0; i < count; i++) {
         fleet->verdict.nodes[i] = order[i]->verdict;
         fleet->grade_counts[order[i]->verdict.grade]++;
         list_parts(fleet, &fleet->verdict.nodes[i]);
+        /* Of a host's two names, the worse speaks for it. */
+        if (order[i]->listed && !fleet->listed[order[i]->listed - 1])
+            fleet->listed[order[i]->listed - 1] = &fleet->verdict.nodes[i];
     }
     if (fleet->part_count)
         qsort(fleet->parts, fleet->part_count, sizeof *fleet->parts, parts_worst_first);
@@ -239,6 +243,7 @@ struct fleet fleet_judge(struct fleet_table *table, const struct fleet_request *
     for (size_t i = 0; i < table->fleet_node_count; i++)
         judge_fleet_node(table, &learned, &fleet, table->hosts[i]);
     gaps_find(table, &learned, request, &fleet);
+    expected_find_silent(table, &fleet);
     rank(table, &fleet);
     list_metrics(&learned, &fleet);
     add_notes(table, &fleet);
@@ -257,8 +262,8 @@ void fleet_free(struct fleet *fleet)
     }
     for (size_t i = 0; i < fleet->note_count; i++)
         free(fleet->notes[i]);
-    void *arrays[] = {fleet->verdict.nodes, fleet->parts, fleet->metrics, fleet->drifts,
-                      fleet->notes};
+    void *arrays[] = {fleet->verdict.nodes, fleet->parts, fleet->metrics,
+                      fleet->drifts,        fleet->notes, fleet->listed};
     for (size_t i = 0; i < COUNT(arrays); i++)
         free(arrays[i]);
     *fleet = (struct fleet){0};

@@ -70,6 +70,8 @@ struct fleet {
     struct fleet_drift *drifts;
     char **notes; /* sentences on what was not judged, and why */
     size_t part_count, metric_count, drift_count, note_count;
+    const struct node_verdict **listed; /* for each host of fleet_table_expect */
+    json_object *hosts;                 /* their lists, for the JSON; borrowed, or NULL */
     json_object *cluster; /* what `assay cluster` adds to the JSON; borrowed, or NULL */
     const struct cluster_figures *cluster_figures; /* and to the report; likewise */
 };

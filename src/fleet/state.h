@@ -83,6 +83,7 @@ struct fleet_node {
     const char *model; /* of its GPUs, else of its processor; "" if unknown */
     struct equipment equipment;
     double closeness; /* of its worst figure to the learned limit, which is at 1 */
+    size_t listed;    /* its place among the expected hosts, from 1; 0 if it is none of them */
 };
 
 struct fleet_table {
@@ -100,6 +101,9 @@ struct fleet_table {
     /* The slots of the last row and of the last node, in order: the next is nearly always alike. */
     struct guess *row_guesses, *figure_guesses;
     size_t row_guess_count, figure_guess_count;
+
+    const char *const *expected; /* borrowed */
+    size_t expected_count;
 
     struct fleet_node *current; /* of the last record */
 };
@@ -126,6 +130,9 @@ superbench_row_taker fleet_table_take_row;
 
 /* rows.c. Adds the findings that a row gives by itself, such as a benchmark that failed. */
 enum status rows_judge(struct fleet_table *table, struct err *e);
+
+/* expected.c. Adds a node for each expected host that has none. */
+void expected_find_silent(struct fleet_table *table, struct fleet *fleet);
 
 /* drift.c */
 void fleet_node_take_versions(struct fleet_table *table, struct fleet_node *host,

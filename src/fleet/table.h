@@ -10,4 +10,9 @@ struct fleet_table;
 struct fleet_table *fleet_table_take(const struct stream_input *input,
                                      const struct judge_request *request, bool with_noise,
                                      struct err *e);
+
+/* The hosts that should have sent results; the names are borrowed. Letter case does not count, and
+ * "n01" stands for "n01.example.com" or the reverse. ST_INPUT where that could mean two hosts. */
+enum status fleet_table_expect(struct fleet_table *table, const char *const *names, size_t count,
+                               struct err *e);
 void fleet_table_free(struct fleet_table *table);

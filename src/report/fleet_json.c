@@ -113,6 +113,10 @@ void fleet_json(FILE *out, const void *subject)
         fputs("\"cluster\":\n", out);
         put_item(out, json_object_get(fleet->cluster), false);
     }
+    if (fleet->hosts) {
+        fputs("\"hosts\":\n", out);
+        put_item(out, json_object_get(fleet->hosts), false);
+    }
     fputs("\"nodes\": [\n", out);
     for (size_t i = 0; i < verdict->node_count; i++) {
         json_object *node = node_json(&verdict->nodes[i]);

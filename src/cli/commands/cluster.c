@@ -37,22 +37,6 @@ static const struct opt options[] = {
 };
 // clang-format on
 
-static void gather_hosts(const struct choices *chosen, const char *list, struct hosts *hosts,
-                         struct err *e)
-{
-    if (chosen->hosts && chosen->hostfile) {
-        err_set(e, ST_INPUT, "give --hosts or --hostfile, not both");
-    } else if (chosen->hostfile) {
-        hosts_add_file(hosts, chosen->hostfile, e);
-    } else if (!chosen->hosts) {
-        hosts_add_allocation(hosts, e);
-    } else {
-        if (hosts_add_list(hosts, list ? list : chosen->hosts, e) == ST_OK && !hosts->count)
-            err_set(e, ST_INPUT, "expected hosts, such as n[01-16]");
-        err_prefix(e, "--hosts");
-    }
-}
-
 static bool is_folder(const char *path)
 {
     struct stat about;
@@ -92,7 +76,10 @@ static int cluster_main(int argc, char **argv)
     struct err e = {0};
     int status;
     if (cli_parse(&command_cluster, &chosen, argc, argv, &operands, &status)) {
-        gather_hosts(&chosen, hosts, &asked->hosts, &e);
+        if (chosen.hosts || chosen.hostfile)
+            run_named_hosts(hosts ? hosts : chosen.hosts, chosen.hostfile, &asked->hosts, &e);
+        else
+            hosts_add_allocation(&asked->hosts, &e);
         take_operands(&chosen.request, operands, &e);
         asked->allocated = !chosen.hosts && !chosen.hostfile;
         asked->common = common_order(&chosen);
