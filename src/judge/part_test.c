@@ -86,6 +86,25 @@ static bool shares_load(const struct outcome *step, const char *part)
     return is_load(step) || part_is_node(part);
 }
 
+static bool is_portable(json_object *method)
+{
+    return same_text(json_get_text(method, "kernels"), "portable");
+}
+
+/* Portable kernels stand in for a missing library, and load the chip less. */
+static bool had_full_load(const struct run *run, const struct outcome *step)
+{
+    for (const struct metric *m = run->metrics; m && m < run->metrics + run->metric_count; m++)
+        if (same_text(m->bench, step->bench) && same_text(m->part, step->part) &&
+            is_portable(m->params))
+            return false;
+    for (const struct event *v = run->events; v && v < run->events + run->event_count; v++)
+        if (same_text(v->bench, step->bench) && same_text(v->part, step->part) &&
+            is_portable(v->detail))
+            return false;
+    return true;
+}
+
 struct part_test part_test_of(const struct run *run, const struct outcome *step, const char *part)
 {
     json_object *plan = json_get(run->header, "plan");
@@ -96,6 +115,7 @@ struct part_test part_test_of(const struct run *run, const struct outcome *step,
         test.gpus +=
             part_is_gpu(run->parts[i].name) && step_involved(run, step, run->parts[i].name);
     test.on_gpu = part_is_gpu(part) || test.gpus;
+    test.held_to = had_full_load(run, step) ? HELD_TO_FULL_LOAD : 0;
     return test;
 }
 
@@ -154,7 +174,7 @@ struct part_test *failure_tests(const struct failure_site *site, size_t *count)
                  : (struct part_test){.bench = site->bench ? site->bench : "", .part = part};
     else if (*count == 0)
         *APPEND(tests, *count) = (struct part_test){.part = part};
-    tests->held_to = site->scope == REPEAT_STEP ? site->held_to : 0;
+    tests->held_to |= site->scope == REPEAT_STEP ? site->held_to : 0;
     return tests;
 }
 

@@ -34,8 +34,8 @@ enum repeat_scope {
     REPEAT_SUITE, /* it came before the run, under unknown work: any whole suite */
 };
 
-/* What a figure was held to, beyond the limits that every run has. A set of these is `unsigned`. */
-enum held_to { HELD_TO_SIBLINGS = 1, HELD_TO_SITE_LIMITS = 2 };
+/* What a part was held to, beyond what every run asks. A set of these is `unsigned`. */
+enum held_to { HELD_TO_SIBLINGS = 1, HELD_TO_SITE_LIMITS = 2, HELD_TO_FULL_LOAD = 4 };
 
 /* Where a failure or a gap lies. */
 struct failure_site {

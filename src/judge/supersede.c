@@ -6,7 +6,7 @@
 #include "judge/state.h"
 
 /* Why a later step is no repeat, from the nearest miss on. */
-enum shortfall { REPEATS, EASIER, FEWER_GPUS, ALONE, UNORDERED, UNRELATED };
+enum shortfall { REPEATS, EASIER, LIGHTER, FEWER_GPUS, ALONE, UNORDERED, UNRELATED };
 
 struct attempt {
     enum shortfall shortfall;
@@ -27,6 +27,8 @@ static struct attempt try_step(const struct failure_site *site, const struct par
     const char *option = part_test_easier(test, &repeat);
     if (option)
         return (struct attempt){EASIER, option};
+    if (test->held_to & ~repeat.held_to & HELD_TO_FULL_LOAD)
+        return (struct attempt){.shortfall = LIGHTER};
     const struct run *run = site->judged->run;
     for (size_t i = 0; test->gpus && i < run->part_count; i++) {
         const char *gpu = run->parts[i].name;
@@ -105,6 +107,8 @@ char *failure_why_standing(const struct judge_state *t, struct failure_site site
     switch (best.shortfall) {
     case EASIER:
         return xformat("a later test may have been easier, by its --%s", best.detail);
+    case LIGHTER:
+        return xstrdup("a later test ran on the portable kernels, which load the chip less");
     case FEWER_GPUS:
         return xformat("a later test left out %s, which had shared the load", best.detail);
     case ALONE:

@@ -70,6 +70,34 @@ def test_losing_the_library_clears_no_failure(assay, tmp_path, kernels, value, e
     assert grade(assay, first, again) == expected
 
 
+@pytest.mark.parametrize("later_node", ["n01", "n02"])
+@pytest.mark.parametrize(
+    ("failed_on", "passed_on", "expected"),
+    [
+        ("vendor", "portable", "FAIL"),
+        ("bulk", "portable", "FAIL"),
+        ("portable", "portable", "PASS"),
+        ("portable", "vendor", "PASS"),
+        ("vendor", "bulk", "PASS"),
+    ],
+)
+def test_a_lighter_load_clears_no_wrong_data(
+    assay, tmp_path, failed_on, passed_on, expected, later_node
+):
+    first = store(tmp_path / "a.jsonl", failed_on, 700)
+    records = [json.loads(line) for line in first.read_text().splitlines()]
+    for record in records:
+        if record["type"] == "metric":
+            record |= {"type": "event", "kind": "mismatch", "message": "gemm is wrong"}
+            record["detail"] = record.pop("params")
+        if record["type"] == "outcome":
+            record |= {"status": "failed", "reason": "gemm is wrong"}
+    first.write_text("".join(json.dumps(record) + "\n" for record in records))
+    again = store(tmp_path / "b.jsonl", passed_on, 700, hour=1)
+    again.write_text(again.read_text().replace('"n01"', f'"{later_node}"'))
+    assert (grade(assay, first, again) == "FAIL") == (expected == "FAIL")
+
+
 @pytest.mark.parametrize(
     ("method", "expected"), [("", "INCOMPLETE"), (", method: {kernels: portable}", "FAIL")]
 )

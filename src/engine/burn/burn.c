@@ -418,10 +418,14 @@ enum status burn_run(struct job *job, const struct burn_request *request, struct
                                             : (uint64_t)(request->memory_share * free_bytes);
     if (traffic_create(&b.traffic, b.queue, memory, request->seed, e) != ST_OK)
         return e->status;
+    /* The one figure that a burn which goes wrong has too, so it says what the load was. */
+    json_object *method = json_object_new_object();
+    json_set_text(method, "kernels", gemm_work_kernels(&b.products.work));
     job_metric(job, (struct metric){.name = "memory",
                                     .value = (double)traffic_bytes(&b.traffic) / 1e9,
                                     .unit = "GB",
-                                    .nominal = free_bytes / 1e9});
+                                    .nominal = free_bytes / 1e9,
+                                    .params = method});
 
     struct burn_heat heat;
     heat_begin(&heat, job->telemetry, request->seconds);

@@ -115,6 +115,11 @@ void gemm_work_enqueue(struct queue *queue, void *state, struct err *e)
         gemm_work_enqueue_tiles(&work, NULL, 0, e);
 }
 
+const char *gemm_work_kernels(const struct gemm_work *work)
+{
+    return work->plan ? NULL : gemm_path_names[work->path];
+}
+
 const char *gemm_work_note(const struct gemm_work *work)
 {
     return work->plan || work->path == GEMM_BULK
@@ -205,6 +210,7 @@ static void report_mismatch(struct job *job, const struct gemm_work *work,
     json_set_format(detail, "expected", "%.17g", worst->reference);
     json_set_format(detail, "found", "%.17g", worst->found);
     json_set_integer(detail, "count", wrong);
+    json_set_text(detail, "kernels", gemm_work_kernels(work));
     job_mismatch(job, detail, e,
                  "%u of %u sampled elements of the %s product are wrong; at row %" PRIu64
                  ", column %" PRIu64 " expected %.9g, found %.9g",
@@ -266,6 +272,6 @@ json_object *gemm_work_params(const struct gemm_work *work)
         json_set_text(params, "accumulation", "fast");
     json_set_text(params, "layout", p->a_transposed ? "NT" : "TN");
     json_set_text(params, "library", work->plan ? gemm_plan_library(work->plan) : "own");
-    json_set_text(params, "kernels", work->plan ? NULL : gemm_path_names[work->path]);
+    json_set_text(params, "kernels", gemm_work_kernels(work));
     return params;
 }

@@ -45,6 +45,9 @@ void gemm_work_enqueue(struct queue *queue, void *work, struct err *e);
 void gemm_work_enqueue_tiles(const struct gemm_work *work, struct gemm_tile *tiles,
                              uint32_t rotation, struct err *e);
 
+/* The path of Assay's own kernel, or NULL for the library. */
+const char *gemm_work_kernels(const struct gemm_work *work);
+
 /* What a figure should say of its kernel, or NULL. */
 const char *gemm_work_note(const struct gemm_work *work);
 
