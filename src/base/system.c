@@ -24,6 +24,17 @@ struct path system_path(const char *format, ...)
     return out;
 }
 
+struct system_name system_node_name(void)
+{
+    struct system_name name = {""};
+    const char *given = getenv("ASSAY_NODE_NAME");
+    if (given && *given)
+        snprintf(name.text, sizeof name.text, "%s", given);
+    else if (gethostname(name.text, sizeof name.text - 1) != 0 || !*name.text)
+        strcpy(name.text, "localhost");
+    return name;
+}
+
 bool system_read_text(const char *path, char *out, size_t size)
 {
     out[0] = '\0';

@@ -15,6 +15,13 @@ struct path {
  * container that has the host's /sys and /proc mounted elsewhere names that folder. */
 struct path system_path(const char *format, ...) PRINTF_LIKE(1);
 
+/* What results call this machine: ASSAY_NODE_NAME, for a container that has a host name of its
+ * own, or else the host name. */
+struct system_name {
+    char text[256];
+};
+struct system_name system_node_name(void);
+
 /* A short file's text without trailing white space. False, with errno set, if unreadable. */
 bool system_read_text(const char *path, char *out, size_t size);
 

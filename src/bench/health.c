@@ -102,6 +102,7 @@ static bool channels_are_per_job(void)
         "/var/spool/slurmd",
         "/var/lib/kubelet",
         "/var/run/secrets/kubernetes.io",
+        "/dev/termination-log", /* in a pod that has no token, too */
         "/.dockerenv",
         "/run/.containerenv",
     };

@@ -155,8 +155,7 @@ void journal_begin(struct journal *journal, const struct run_request *request,
                                 .storage = &result->storage,
                                 .start_s = clock_unix_s(),
                                 .sampled_at = json_object_new_object()};
-    if (gethostname(journal->node, sizeof(journal->node) - 1) != 0 || !journal->node[0])
-        strcpy(journal->node, "localhost");
+    snprintf(journal->node, sizeof(journal->node), "%s", system_node_name().text);
     uint32_t salt;
     if (getrandom(&salt, sizeof(salt), GRND_NONBLOCK) != sizeof(salt))
         salt = (uint32_t)getpid();

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/system.h"
 #include "base/units.h"
 #include "cli/cli.h"
 #include "cli/inventory.h"
@@ -354,9 +355,7 @@ static int info_run(void *values, struct operands operands)
         operands.count ? NULL : inventory_from_child(false, options.timeout_s, &e);
     if (!inventory)
         return cli_fail(&e);
-    char node[256] = "";
-    gethostname(node, sizeof(node) - 1);
-    json_set_text(inventory, "node", node);
+    json_set_text(inventory, "node", system_node_name().text);
     if (options.format == FORMAT_JSON)
         text_write_json(stdout, json_object_to_json_string_ext(
                                     inventory, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED |

@@ -109,6 +109,7 @@ static void print_closing(void)
         {"ASSAY_DATA_DIR", "A folder whose suites, limits and catalogs replace the built-in ones"},
         {"ASSAY_HOST_DEVICES", "Cuts the host's cores into this many devices"},
         {"ASSAY_HOST_ROOT", "Where a container has the host's /sys, /proc and /dev"},
+        {"ASSAY_NODE_NAME", "The node's name in the results, in place of the host name"},
         {"ASSAY_RAILS, ASSAY_MANAGEMENT_PORTS",
          "The RDMA ports that serve GPUs, and those to leave alone, written as for NCCL_IB_HCA"},
         {"NO_COLOR", "No colour, even on a terminal"},

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/system.h"
 #include "base/units.h"
 #include "cli/cli.h"
 #include "cli/inventory.h"
@@ -305,7 +306,7 @@ static int monitor_run(void *values, struct operands operands)
         .redraw = isatty(STDOUT_FILENO) && options.count != 1 &&
                   strcmp(text_or(terminal, "dumb"), "dumb") != 0,
     };
-    gethostname(monitor.node, sizeof(monitor.node) - 1);
+    snprintf(monitor.node, sizeof(monitor.node), "%s", system_node_name().text);
     snprintf(monitor.run, sizeof(monitor.run), "monitor-%.0f", clock_unix_s());
     if (inventory && choose_gpus(&monitor, json_get(inventory, "parts"), &e) == ST_OK)
         keep_showing(&monitor);
