@@ -10,14 +10,16 @@ CUDA_ARCHS ?= all
 HIP_ARCHS ?= all
 JOBS ?= $(shell nproc)
 ARGS ?=
-# For portable and deb: 1 brings this machine's cuBLASLt and NCCL, and a folder those in it.
+# For portable, deb and image: 1 brings this machine's cuBLASLt and NCCL, and a folder those in it.
 LIBRARIES ?=
+# The image's name. Without a tag it gets Assay's version.
+IMAGE ?= localhost/assay
 
 CONFIGURE = cmake -S . -G Ninja --log-level=WARNING
 ARCHS = -DASSAY_CUDA_ARCHS='$(CUDA_ARCHS)' -DASSAY_HIP_ARCHS='$(HIP_ARCHS)'
 SETUP = scripts/setup.sh
 
-.PHONY: all run cutlass test test-all lint portable deb install uninstall clean test-builds
+.PHONY: all run cutlass test test-all lint portable deb image install uninstall clean test-builds
 
 ifeq ($(CROSS),aarch64)
 export QEMU_LD_PREFIX = $(abspath $(BUILD))/sysroot
@@ -81,6 +83,9 @@ portable:
 
 deb: portable
 	@packaging/deb.sh $(BUILD)/portable/assay $(BUILD)
+
+image: portable
+	@packaging/image.sh $(BUILD)/portable/assay $(BUILD)/assay-image.tar '$(IMAGE)'
 
 install: all
 	cmake --install $(BUILD) --prefix '$(PREFIX)'
