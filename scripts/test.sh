@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # test.sh BUILD [all]: the unit and command-line tests, under the sanitizers and then on the plain
-# build. `all` runs the heavy ones under the sanitizers too.
+# build. The sanitizers get the heavy tests, and more than three cases of a table, only with `all`.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 build=${1:?usage: test.sh BUILD [all]}
-sanitized='not rig and not heavy'
-[[ ${2-} != all ]] || sanitized='not rig'
+sanitized=(-m 'not rig and not heavy' --cases 3)
+[[ ${2-} != all ]] || sanitized=(-m 'not rig')
 # More than the cores, since many tests spend their time waiting for a deadline.
 jobs=$(($(nproc) < 2 ? 4 : 8))
 pytest=(.venv/bin/pytest -q -n "$jobs" --dist loadgroup)
@@ -13,5 +13,5 @@ pytest=(.venv/bin/pytest -q -n "$jobs" --dist loadgroup)
 ctest --test-dir "$build/sanitize" -j "$jobs" --output-on-failure --no-tests=error
 ctest --test-dir "$build" -j "$jobs" --output-on-failure --no-tests=error
 # The build without CUDA has no sanitizer, and could not load stand-in libraries that have one.
-env -u ASSAY_NO_CUDA_BUILD ASSAY_BUILD="$build/sanitize" "${pytest[@]}" -m "$sanitized"
+env -u ASSAY_NO_CUDA_BUILD ASSAY_BUILD="$build/sanitize" "${pytest[@]}" "${sanitized[@]}"
 ASSAY_BUILD=$build "${pytest[@]}" | tee "$build/pytest.log"

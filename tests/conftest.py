@@ -9,6 +9,22 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 
 
+def pytest_addoption(parser):
+    parser.addoption("--cases", type=int, help="run only this many cases of each test's table")
+
+
+def pytest_collection_modifyitems(config, items):
+    most = config.getoption("cases")
+    if not most:
+        return
+    tables = {}
+    for item in items:
+        tables.setdefault(item.nodeid.partition("[")[0], []).append(item)
+    kept = {rows[i * len(rows) // most] for rows in tables.values() for i in range(most)}
+    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+    items[:] = [item for item in items if item in kept]
+
+
 def run_program(program, args, cwd, env=None, timeout=300, **options):
     """Runs a program to its end and fails the test on any report from a sanitizer. The timeout
     only ends a hang, and is far beyond what a busy machine needs."""
