@@ -6,8 +6,9 @@ FOLDER/faults.json maps "HOST" to dead or mute; "HOST nicN" or "* nicN" to dead,
 "link" to two hosts between which data is corrupted. With "revoked", nothing starts after the roll
 call. "FROM TO nicN" is slow for that flow alone. "crowded" lists the leaves, each a list of hosts,
 between which pairs are slow while all send at once. "half" lists the hosts whose ports have
-half the rate. "shared" lists pairs that are slow whenever the head has another launch running.
-"most" is how many launches can run at once.
+half the rate, and "capped" those that reach 60% of the full rate whatever their ports can do.
+With "most_gbps", no team is faster than that. "shared" lists pairs that are slow whenever the head
+has another launch running. "most" is how many launches can run at once.
 """
 
 import json
@@ -96,7 +97,9 @@ def work():
             figures.append(figure(name, part, rate))
             if "half" in faults:
                 scale = 0.5 if set(hosts) & set(faults["half"]) else 1
-                figures[-1] |= {"value": rate * scale, "nominal": 50 * scale}
+                most = 30 if set(hosts) & set(faults.get("capped", [])) else rate
+                most = min(most, faults.get("most_gbps", most))
+                figures[-1] |= {"value": min(rate * scale, most), "nominal": 50 * scale}
             if order["do"] == "collective":
                 params = {"collective": "all_reduce", "bytes": 1 << 30}
                 figures[-1]["params"] = params
@@ -118,7 +121,8 @@ if faults.get(host) == "dead" or os.path.exists(f"{folder}/{host}-gone"):
     sys.exit("connect to host port 22: No route to host")
 machine = host.removesuffix(".ib")
 places = [f"nic{n}" for n in range(4)]
-say("hello", places=places, host=machine, boot=machine, ports=4, private="private" in order)
+ports = {"places": places, "ports": 4, "port_gbps": 25 if host in faults.get("half", []) else 50}
+say("hello", host=machine, boot=machine, private="private" in order, **ports)
 if faults.get(host) == "mute" and order["do"] != "call":
     os.mkdir(f"{folder}/{host}-gone")
     time.sleep(600)

@@ -12,6 +12,7 @@
 #include "base/units.h"
 #include "bench/bench.h"
 #include "bench/tcp/traffic.h"
+#include "device/link_rate.h"
 #include "ranks/launch.h"
 #include "ranks/ranks.h"
 
@@ -42,6 +43,7 @@ static const struct opt options[] = {
 struct card {
     int port;
     struct token token;
+    double gbps; /* of its interface; 0 if unknown */
 };
 
 struct pairing {
@@ -101,6 +103,8 @@ static void report(const struct pairing *p, struct metric metric, const double *
 {
     struct stats stats = stats_summarise(seconds, count);
     bool rate = metric.better == BETTER_HIGHER;
+    double ours = p->own.gbps, theirs = p->theirs.gbps;
+    metric.nominal = !rate ? 0 : (ours > 0 && theirs > 0 ? MIN(ours, theirs) : ours + theirs) / 8;
     metric.peer = p->peer->host;
     metric.value = rate ? scale / stats.median : scale * stats.median;
     metric.stats = metric_stats(&stats, scale, metric.better);
@@ -169,6 +173,19 @@ static double duration_s(const void *values)
     return 4 * o->seconds + 3 * o->patience_s;
 }
 
+static void report_interface(struct pairing *p, const char *address)
+{
+    struct link_rate_interface own = link_rate_of_interface(address);
+    p->own.gbps = own.gbps;
+    if (!(own.gbps > 0))
+        return;
+    json_object *params = json_object_new_object();
+    json_set_text(params, "adapter", own.adapter);
+    job_metric(p->job,
+               (struct metric){
+                   .name = "interface_rate", .value = own.gbps, .unit = "Gb/s", .params = params});
+}
+
 /* A pair's own failure goes to `path`, and does not stop the other pairs. */
 static void work(struct pairing *p, struct ranks *ranks, struct err *path, struct err *e)
 {
@@ -178,6 +195,7 @@ static void work(struct pairing *p, struct ranks *ranks, struct err *path, struc
     p->peer = ranks_peer(ranks, (self->rank + self->size / 2) % self->size);
     p->listener = net_listen(self->nodes == 1 ? NET_LOOPBACK : NULL, &p->own.port, e);
     launch_new_secret(&p->own.token, e);
+    report_interface(p, self->address);
     struct card *cards = xcalloc((size_t)self->size, sizeof *cards);
     if (ranks_allgather(ranks, "swapping ports", 0, &p->own, sizeof p->own, cards, e) == ST_OK) {
         p->theirs = cards[p->peer->rank];

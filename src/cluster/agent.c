@@ -16,6 +16,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cluster/wire.h"
+#include "device/link_rate.h"
 #include "device/nic.h"
 #include "ranks/launch.h"
 
@@ -86,6 +87,7 @@ static void describe_ports(json_object *message)
         linked += nic_is_fabric(nic, rails) && nic->linked;
     }
     json_set_integer(message, "ports", active);
+    json_set_number(message, "port_gbps", link_rate_of_ports().each);
     json_set_bool(message, "rails", rails || linked > active);
     free(nics);
 }

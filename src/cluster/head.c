@@ -76,7 +76,12 @@ void head_read_report(struct head *head, struct head_report *report)
                                 json_object_get_int(json_get(hello, "ports")),
                                 json_get_bool(hello, "rails"),
                                 json_get_bool(hello, "private"),
-                                json_get_bool(hello, "nvidia")};
+                                json_get_bool(hello, "nvidia"),
+                                json_object_get_double(json_get(hello, "port_gbps")),
+                                0};
+    json_array_foreach (figure, report->figures)
+        if (same_text(json_get_text(figure, "name"), "interface_rate"))
+            head->hellos[report->host].interface_gbps = json_get_number(figure, "value") / 8;
 }
 
 static struct head_end end_of(json_object *json)

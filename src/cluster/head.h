@@ -9,10 +9,12 @@
 struct head_hello {
     json_object *json; /* holds the texts; NULL if the host has never answered */
     const char *host, *address, *boot;
-    int ports;        /* active RDMA ports that a test between nodes takes */
-    bool has_rails;   /* whatever their state; or such ports that wait for a subnet manager */
-    bool has_privacy; /* a secret can reach it */
-    bool has_nvidia;  /* that driver is loaded */
+    int ports;             /* active RDMA ports that a test between nodes takes */
+    bool has_rails;        /* whatever their state; or such ports that wait for a subnet manager */
+    bool has_privacy;      /* a secret can reach it */
+    bool has_nvidia;       /* that driver is loaded */
+    double port_gbps;      /* GB/s of each of the `ports` */
+    double interface_gbps; /* the same for TCP, once a test has told it; else 0 */
 };
 
 struct head {

@@ -55,6 +55,38 @@ struct cluster_rounds pattern_quick(size_t hosts)
     return round_robin(hosts, PATTERN_QUICK_ROUNDS);
 }
 
+struct cluster_rounds pattern_like_with_like(size_t hosts, const bool *out, const double *rates)
+{
+    struct cluster_rounds rounds = {0};
+    uint32_t *like = xcalloc(hosts, sizeof *like);
+    for (double done = 0;;) {
+        double rate = 0;
+        size_t count = 0;
+        for (uint32_t host = 0; host < hosts; host++) {
+            if (out[host] || !(rates[host] > done) || (count && rates[host] > rate))
+                continue;
+            count = rates[host] == rate ? count : 0;
+            rate = rates[host];
+            like[count++] = host;
+        }
+        if (!count)
+            break;
+        struct cluster_rounds own = pattern_quick(done > 0 ? count : 0);
+        for (size_t r = 0; r < own.count; r++) {
+            if (r == rounds.count)
+                (void)APPEND(rounds.items, rounds.count);
+            for (size_t t = 0; t < own.items[r].team_count; t++) {
+                const uint32_t *pair = round_team(&own.items[r], t).hosts;
+                round_add_pair(&rounds.items[r], like[pair[0]], like[pair[1]]);
+            }
+        }
+        rounds_free(&own);
+        done = rate;
+    }
+    free(like);
+    return rounds;
+}
+
 struct cluster_rounds pattern_star(size_t hosts, bool sends)
 {
     struct cluster_rounds rounds = {0};

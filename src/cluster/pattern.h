@@ -44,3 +44,7 @@ enum status pattern_read_pairs(const char *path, size_t hosts, struct cluster_ro
  * joins. A host that the file lacks is ST_INPUT. A NULL `path` is Slurm's own. */
 enum status pattern_read_topology(const char *path, const struct hosts *hosts,
                                   struct cluster_rounds *out, struct err *e);
+
+/* A slower partner cannot load a host. So this is `quick` among the hosts of each rate above the
+ * lowest, and has no round where all have one rate. A rate of 0 is unknown. */
+struct cluster_rounds pattern_like_with_like(size_t hosts, const bool *out, const double *rates);

@@ -15,18 +15,52 @@ struct team_figure {
     size_t baseline;
     uint64_t rails;
     bool shared;
+    double usual; /* 0 if unknown */
+};
+
+struct sample {
+    double value, nominal;
+    size_t team;
 };
 
 /* A figure whatever the size of the team, so that the halves of a slow one can be judged too. */
 struct baseline {
     char *label;
-    double usual; /* 0 if unknown; a share of the nominal, where the figures have one */
+    struct sample *samples; /* from the pattern, team after team */
+    size_t count;
 };
 
-/* Ports may differ in rate by design. */
-static double scale_of(const struct metric *m)
+/* Of the teams with a nominal from `least` to `most`, what they show that the figure should reach;
+ * 0 if they are too few. A port's figure is in step with its rate. A whole node's may be bound by
+ * its processors or GPUs, so faster links than a team's promise no more than that team gave. */
+static double usual_among(const struct baseline *baseline, const struct team_figure *figure,
+                          double least, double most)
 {
-    return m->nominal > 0 ? m->nominal : 1;
+    double *values = xcalloc(baseline->count + 1, sizeof *values);
+    size_t count = 0, teams = 0, last = SIZE_MAX;
+    for (size_t i = 0; i < baseline->count; i++) {
+        struct sample sample = baseline->samples[i];
+        if (sample.nominal < least || sample.nominal > most)
+            continue;
+        double scale = sample.nominal > 0 ? figure->metric.nominal / sample.nominal : 1;
+        values[count++] = sample.value * (figure->rails == ALL_RAILS ? fmin(scale, 1) : scale);
+        teams += sample.team != last;
+        last = sample.team;
+    }
+    stats_sort(values, count);
+    double usual = teams < LIKE_JOBS_FEWEST ? 0 : stats_percentile(values, count, LIKE_JOBS_USUAL);
+    free(values);
+    return usual;
+}
+
+/* Ports may differ in rate by design, and many slow ones must not lower the mark for the fast. */
+static void learn_usual(const struct team_readings *r, struct team_figure *figure)
+{
+    const struct baseline *baseline = &r->baselines[figure->baseline];
+    double own = figure->metric.nominal;
+    figure->usual = usual_among(baseline, figure, 0, INFINITY);
+    if (own > 0 && figure->rails == ALL_RAILS)
+        figure->usual = fmax(figure->usual, usual_among(baseline, figure, own, own));
 }
 
 uint64_t rails_of_part(const struct head *head, uint32_t host, const char *part)
@@ -74,9 +108,11 @@ void readings_add(struct team_readings *r, const struct head *head, struct team_
             KEY(m.name, m.part, key_of_number(rails).text, key_of_json(m.params).text,
                 key_of_json(json_get(record, "nominal")).text, attempt->shared ? "shared" : NULL),
             r->figure_count);
-        if (at == r->figure_count)
+        if (at == r->figure_count) {
             *APPEND(r->figures, r->figure_count) = (struct team_figure){
-                json_object_get(record), m, baseline_of(r, &m, rails), rails, attempt->shared};
+                json_object_get(record), m, baseline_of(r, &m, rails), rails, attempt->shared, 0};
+            learn_usual(r, &r->figures[at]);
+        }
         bool is_rate = is_bandwidth(&m) && !m.unjudged;
         /* Short messages measure distance, which differs from pair to pair by design. */
         bool is_long = !(json_get_number(m.params, "bytes") < 0.75 * largest);
@@ -90,29 +126,23 @@ void readings_add(struct team_readings *r, const struct head *head, struct team_
 
 void readings_learn(struct team_readings *r, const struct team_attempt *attempts, size_t count)
 {
-    for (size_t b = 0; b < r->baseline_count; b++) {
-        double *values = NULL;
-        size_t value_count = 0, teams = 0;
-        for (const struct team_attempt *a = attempts; a < attempts + count; a++) {
-            size_t before = value_count;
-            for (size_t i = 0; i < a->reading_count && !a->is_void; i++)
-                if (a->readings[i].compared && r->figures[a->readings[i].figure].baseline == b)
-                    *APPEND(values, value_count) =
-                        a->readings[i].value / scale_of(&r->figures[a->readings[i].figure].metric);
-            teams += value_count > before;
+    for (size_t team = 0; team < count; team++)
+        for (size_t i = 0; i < attempts[team].reading_count && !attempts[team].is_void; i++) {
+            const struct team_reading *reading = &attempts[team].readings[i];
+            const struct team_figure *figure = &r->figures[reading->figure];
+            struct baseline *baseline = &r->baselines[figure->baseline];
+            if (reading->compared)
+                *APPEND(baseline->samples, baseline->count) =
+                    (struct sample){reading->value, figure->metric.nominal, team};
         }
-        if (teams >= LIKE_JOBS_FEWEST) {
-            stats_sort(values, value_count);
-            r->baselines[b].usual = stats_percentile(values, value_count, LIKE_JOBS_USUAL);
-        }
-        free(values);
-    }
+    for (size_t f = 0; f < r->figure_count; f++)
+        learn_usual(r, &r->figures[f]);
 }
 
 bool readings_have_baseline(const struct team_readings *r)
 {
-    for (size_t b = 0; b < r->baseline_count; b++)
-        if (r->baselines[b].usual > 0)
+    for (size_t f = 0; f < r->figure_count; f++)
+        if (r->figures[f].usual > 0)
             return true;
     return false;
 }
@@ -126,7 +156,7 @@ uint64_t readings_slow_rails(const struct team_readings *r, const struct team_at
     for (size_t i = 0; i < attempt->reading_count; i++) {
         const struct team_reading *reading = &attempt->readings[i];
         const struct team_figure *figure = &r->figures[reading->figure];
-        double usual = r->baselines[figure->baseline].usual * scale_of(&figure->metric);
+        double usual = figure->usual;
         uint64_t rail = figure->rails;
         if (!reading->compared || usual <= 0 || reading->value >= usual * (1 - tolerance) ||
             !(rail & ~known))
@@ -139,11 +169,11 @@ uint64_t readings_slow_rails(const struct team_readings *r, const struct team_at
         return 0;
     const struct team_figure *figure = &r->figures[worst->figure];
     const struct baseline *baseline = &r->baselines[figure->baseline];
-    *evidence = xformat(
-        "%s%s%s is %s %s, %.0f%% below the usual %s, where %.0f%% is allowed", baseline->label,
-        rails == ALL_RAILS ? "" : " on ", rails == ALL_RAILS ? "" : figure->metric.part,
-        format_figure(worst->value).text, figure->metric.unit, 100 * (1 - least),
-        format_figure(baseline->usual * scale_of(&figure->metric)).text, 100 * tolerance);
+    *evidence = xformat("%s%s%s is %s %s, %.0f%% below the usual %s, where %.0f%% is allowed",
+                        baseline->label, rails == ALL_RAILS ? "" : " on ",
+                        rails == ALL_RAILS ? "" : figure->metric.part,
+                        format_figure(worst->value).text, figure->metric.unit, 100 * (1 - least),
+                        format_figure(figure->usual).text, 100 * tolerance);
     return rails;
 }
 
@@ -317,8 +347,10 @@ void readings_free(struct team_readings *r)
 {
     for (size_t i = 0; i < r->figure_count; i++)
         json_object_put(r->figures[i].record);
-    for (size_t i = 0; i < r->baseline_count; i++)
+    for (size_t i = 0; i < r->baseline_count; i++) {
         free(r->baselines[i].label);
+        free(r->baselines[i].samples);
+    }
     free(r->figures);
     free(r->baselines);
     map_free(&r->figure_index);

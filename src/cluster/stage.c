@@ -26,6 +26,7 @@ struct stage_state {
     bool *named;     /* the hosts of those, which leave the run with the stage */
     bool *local;     /* the hosts whose speed is judged within their leaf */
     bool *absent;    /* from the search in hand */
+    double *rates;   /* what each host's links can carry; 0 if unknown */
 };
 
 static const char *keep(struct stage_state *s, char *text)
@@ -261,10 +262,9 @@ static bool run_for_search(void *state, const struct cluster_round *round,
     return ran;
 }
 
-static void run_pattern(struct stage_state *s)
+/* Whether any team worked, on some rail. */
+static bool run_pattern(struct stage_state *s, const struct cluster_rounds *rounds, bool any_works)
 {
-    const struct cluster_rounds *rounds = &s->plan->rounds;
-    bool any_works = false;
     for (size_t r = 0; r < rounds->count && !cluster_stopped(s->c) &&
                        (any_works || s->pattern_rounds < MOST_FAILED_ROUNDS);
          r++) {
@@ -283,6 +283,25 @@ static void run_pattern(struct stage_state *s)
         }
         round_free(&round);
     }
+    return any_works;
+}
+
+static void run_patterns(struct stage_state *s)
+{
+    struct cluster_run *c = s->c;
+    enum stage_kind kind = s->plan->kind;
+    bool any_works = run_pattern(s, &s->plan->rounds, false);
+    for (size_t host = 0; host < c->count && !stage_is_in_domains(s->plan); host++) {
+        const struct head_hello *hello = &c->head.hellos[host];
+        s->rates[host] = kind == STAGE_TCP || !hello->ports ? hello->interface_gbps
+                         : kind == STAGE_RDMA               ? hello->port_gbps
+                                                            : hello->port_gbps * hello->ports;
+    }
+    if (!any_works || kind > STAGE_PAIRS || c->plan.options.pattern == PATTERN_PAIR_WISE)
+        return;
+    struct cluster_rounds rounds = pattern_like_with_like(c->count, c->out, s->rates);
+    run_pattern(s, &rounds, true);
+    rounds_free(&rounds);
 }
 
 /* A rail that is dead everywhere would leave no node good, and so hide every other fault. */
@@ -427,6 +446,7 @@ static void search_among(struct stage_state *s, const struct cluster_team *team,
     for (size_t i = 0; team && i < team->count; i++)
         s->absent[team->hosts[i]] = c->out[team->hosts[i]];
     struct search *search = search_new(c->count, s->absent);
+    search_set_rates(search, s->rates);
     struct map slow = {0}; /* a pair that the pattern found slow twice has still not run alone */
     for (size_t i = 0; i < attempts && !cluster_stopped(c); i++) {
         const struct team_attempt *a = &s->attempts[i];
@@ -483,7 +503,8 @@ bool stage_run_once(struct cluster_run *c, const struct stage_plan *plan, int at
     s.named = xcalloc(c->count, sizeof *s.named);
     s.absent = xcalloc(c->count, sizeof *s.absent);
     s.local = find_local(c, plan);
-    run_pattern(&s);
+    s.rates = xcalloc(c->count, sizeof *s.rates);
+    run_patterns(&s);
     find_dead_rails(&s);
     readings_learn(&s.readings, s.attempts, s.attempt_count);
     struct located_faults faults = locate(&s);
@@ -508,6 +529,7 @@ bool stage_run_once(struct cluster_run *c, const struct stage_plan *plan, int at
     free(s.named);
     free(s.absent);
     free(s.local);
+    free(s.rates);
     map_free(&s.told);
     free(name);
     return any;

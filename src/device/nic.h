@@ -52,7 +52,8 @@ struct nic {
     const char *role_reason; /* static; NULL where the role says it all */
     int rail;                /* -1 unless it is one; N for GPU N's first, on every node */
     char gpu[16];            /* the address of the GPU that a rail serves */
-    const char *missing;     /* why an adapter has no RDMA device; `port` is then 0 */
+    int full_set; /* of a rail, on a node that may have lost some or be built so: of how many */
+    const char *missing; /* why an adapter has no RDMA device; `port` is then 0 */
 };
 
 /* By device, with mlx5_2 before mlx5_10, then by port; entry i is the part "nic<i>". The caller

@@ -39,6 +39,7 @@ static json_object *part_of(const struct nic *nic, size_t index)
     json_set_text(part, "role", nic_role_names[nic->role]);
     json_set_text(part, "role_reason", nic->role_reason);
     json_set_number(part, "rail", nic->rail < 0 ? NAN : nic->rail);
+    json_set_number(part, "full_set", nic->full_set ? nic->full_set : NAN);
     json_set_text(part, "missing", nic->missing);
     json_set_text(part, "netdev", nic->netdev);
     json_set_text(part, "link_layer", nic->efa ? "EFA" : nic->link_layer);

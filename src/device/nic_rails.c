@@ -9,11 +9,14 @@
 /* So many adapters of one kind are a compute fabric, even where no PCIe switch is in sight. */
 #define FEWEST_FOR_A_SET 4
 
+/* Nobody builds a node with so many GPUs and all their adapters but one. */
+#define FEWEST_FOR_A_LOSS 8
+
 struct candidate {
     struct nic *nic;
     int *nearness; /* to each GPU */
     int nearest;   /* the highest of those */
-    bool allowed, chosen;
+    bool allowed, chosen, spare;
     int liking; /* among the ports of the kind, which to take first */
 };
 
@@ -161,6 +164,7 @@ static void choose_ports(struct layout *layout, struct kind kind)
         port->chosen = is_of(port, kind.model) && port->nearest >= kind.least_nearness;
         if (port->chosen && is_spare(layout, kind.model, nic)) {
             port->chosen = false;
+            port->spare = true;
             port->nic->role_reason = "a spare port of its adapter";
         }
         port->liking = 8 * (nic->ethernet == kind.model->ethernet) +
@@ -205,39 +209,65 @@ static size_t number_rails(struct layout *layout)
     return count;
 }
 
-/* False if no adapter of the rails' chip is there for this GPU, not even one that was left out. */
-static bool fill_gap(const struct layout *layout, struct kind kind, size_t gpu)
+/* False if no adapter of the rails' chip is there for this GPU, not even one that was left out. One
+ * of another board may be for storage, unless it is all that a set lacks. */
+static bool fill_gap(const struct layout *layout, struct kind kind, size_t gpu, size_t each,
+                     bool is_lone)
 {
     bool any = false;
     for (struct candidate *port = layout->ports; port < layout->end; port++) {
         struct nic *nic = port->nic;
-        if (nic->role == NIC_RAIL || strcmp(nic->pci_id, kind.model->pci_id) != 0 ||
-            (kind.least_nearness ? port->nearness[gpu] < NIC_SAME_SWITCH
-                                 : !are_alike(nic, kind.model)))
+        if (nic->role == NIC_RAIL || port->spare || strcmp(nic->pci_id, kind.model->pci_id) != 0 ||
+            (kind.least_nearness && port->nearness[gpu] < NIC_SAME_SWITCH) ||
+            (!(kind.least_nearness && is_lone) && !are_alike(nic, kind.model)))
             continue;
         any = true;
-        if (nic->role == NIC_DATA && (port->allowed || nic->missing) && !layout->load[gpu])
+        if (nic->role == NIC_DATA && (port->allowed || nic->missing) && layout->load[gpu] < each)
             make_rail(layout, nic, gpu);
     }
     return any;
 }
 
-/* Boards hold GPUs in fours, with a rail for every one, every second one or fewer. So where three
- * in four have one, the rest have lost theirs. */
+/* Boards hold GPUs in fours, and most have the same number of rails for every GPU, or one for every
+ * second or fewer, as many on each half of the board. */
+static bool has_gaps(const struct layout *layout, struct kind kind, size_t rails)
+{
+    size_t gpus = layout->gpu_count, each = CEIL_DIV(rails, gpus), on_first_half = 0;
+    if (gpus % 4 || rails == each * gpus)
+        return false;
+    if (each > 1)
+        return 4 * rails >= 3 * each * gpus;
+    for (size_t gpu = 0; gpu < gpus / 2; gpu++)
+        on_first_half += layout->load[gpu];
+    return 2 * rails > gpus || (2 * rails == gpus && rails >= FEWEST_FOR_A_SET &&
+                                kind.least_nearness && 2 * on_first_half != rails);
+}
+
+/* An adapter that has left the bus leaves a switch port like any empty one: real switches report a
+ * card in both. So only a lone gap is a loss, and of more the rails say that it may be. */
 static struct nic *find_lost(const struct layout *layout, struct kind kind, size_t rails,
-                             size_t *count)
+                             bool as_listed, size_t *count)
 {
     struct nic *lost = NULL;
-    if (layout->gpu_count % 4 || 4 * rails < 3 * layout->gpu_count || rails >= layout->gpu_count)
+    if (!has_gaps(layout, kind, rails))
         return NULL;
-    for (size_t gpu = 0; gpu < layout->gpu_count; gpu++) {
-        if (layout->load[gpu] || fill_gap(layout, kind, gpu))
-            continue;
-        struct nic *nic = APPEND(lost, *count);
-        nic->numa = -1;
-        nic->missing = "its GPU has no adapter on the PCI bus, as the other GPUs have";
-        make_rail(layout, nic, gpu);
-    }
+    size_t gpus = layout->gpu_count, each = CEIL_DIV(rails, gpus), gaps = 0;
+    bool is_lone =
+        gpus >= FEWEST_FOR_A_LOSS && each * gpus - rails <= MIN(each, kind.ports / kind.adapters);
+    size_t *lacking = xcalloc(gpus, sizeof *lacking);
+    for (size_t gpu = 0; gpu < gpus; gpu++)
+        if (layout->load[gpu] < each && !fill_gap(layout, kind, gpu, each, is_lone) && !as_listed)
+            gaps += lacking[gpu] = each - layout->load[gpu];
+    for (size_t gpu = 0; is_lone && gpu < gpus; gpu++)
+        for (size_t i = 0; i < lacking[gpu]; i++) {
+            struct nic *nic = APPEND(lost, *count);
+            nic->numa = -1;
+            nic->missing = "its GPU has no adapter on the PCI bus, as the other GPUs have";
+            make_rail(layout, nic, gpu);
+        }
+    for (struct candidate *port = layout->ports; gaps && !is_lone && port < layout->end; port++)
+        port->nic->full_set = port->nic->role == NIC_RAIL ? (int)(each * gpus) : 0;
+    free(lacking);
     return lost;
 }
 
@@ -263,7 +293,10 @@ void nic_choose_rails(struct nic **nics, size_t *count, struct nic_choice choice
     if (kind.model && !choice.all)
         choose_ports(&layout, kind);
     size_t rails = number_rails(&layout), lost_count = 0;
-    struct nic *lost = kind.model ? find_lost(&layout, kind, rails, &lost_count) : NULL;
+    bool as_listed = choice.whole;
+    for (struct candidate *port = layout.ports; port < layout.end; port++)
+        as_listed &= port->allowed == port->chosen;
+    struct nic *lost = kind.model ? find_lost(&layout, kind, rails, as_listed, &lost_count) : NULL;
     for (size_t i = 0; i < lost_count; i++)
         *APPEND(*nics, *count) = lost[i];
     free(lost);

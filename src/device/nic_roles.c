@@ -243,7 +243,9 @@ static void find_rails(struct nic **nics, size_t *count, struct err *e)
         if (may_be_rail(nic) && nic->port && !taken)
             nic->role_reason = by_site ? "ASSAY_RAILS leaves it out" : "NCCL_IB_HCA leaves it out";
     }
-    nic_choose_rails(nics, count, (struct nic_choice){allowed, by_site, list && *list != '^'});
+    nic_choose_rails(nics, count,
+                     (struct nic_choice){allowed, by_site, list && *list != '^',
+                                         list && list_is_met(list, *nics, *count)});
     free(allowed);
     free(nccl);
 }

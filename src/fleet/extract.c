@@ -328,15 +328,54 @@ static json_object *time_only(json_object *record)
     return copy;
 }
 
-/* Only a run of ours on the node itself lists all that it has. */
-static void keep_equipment(struct equipment *equipment, const struct node *node)
+/* A rate that the node's limits state is not also held to other nodes'. */
+static void keep_links(struct fleet_table *table, struct equipment *equipment,
+                       const struct node_verdict *verdict, const struct run *run)
 {
+    json_object *limits = table->request->limits;
+    json_object *expect = json_get(limits ? limits : json_get(run->header, "limits"), "expect");
+    char *addresses = NULL;
+    for (const struct part *port = run->parts; port < run->parts + run->part_count; port++) {
+        if (!part_has_role(port, "rail") ||
+            !same_text(json_get_text(port->json, "state"), "ACTIVE"))
+            continue;
+        equipment->rails++;
+        text_join(&addresses, ",", "%s", text_or(port->pci, ""));
+        double gbps = json_get_number(port->json, "rate_gbps");
+        if (!(gbps > equipment->amounts[RESOURCE_RAIL_RATE]))
+            continue;
+        equipment->amounts[RESOURCE_RAIL_RATE] = gbps;
+        equipment->adapters[RESOURCE_RAIL_RATE] = fleet_table_intern_owned(
+            table, xformat("%s %s %s", text_or(port->pci_id, ""),
+                           text_or(json_get_text(port->json, "board"), ""),
+                           text_or(json_get_text(port->json, "link_layer"), "")));
+    }
+    equipment->rail_addresses = fleet_table_intern_owned(table, addresses);
+    equipment->rails_expected = json_get(expect, "rails") != NULL;
+    equipment->known[RESOURCE_RAIL_RATE] = !json_get(expect, "rail_gbps");
+    for (const struct figure *f = verdict->figures;
+         f && f < verdict->figures + verdict->figure_count; f++) {
+        if (strcmp(f->metric->name, "interface_rate") != 0 || !(f->metric->value > 0))
+            continue;
+        equipment->amounts[RESOURCE_INTERFACE_RATE] = f->metric->value;
+        equipment->known[RESOURCE_INTERFACE_RATE] = isnan(f->min);
+        equipment->adapters[RESOURCE_INTERFACE_RATE] =
+            fleet_table_intern(table, json_get_text(f->metric->params, "adapter"));
+    }
+}
+
+/* Only a run of ours on the node itself lists all that it has. */
+static void keep_equipment(struct fleet_table *table, struct equipment *equipment,
+                           const struct node_verdict *verdict)
+{
+    const struct node *node = verdict->node;
     const struct run *newest = NULL;
     for (const struct run *run = node->runs; run < node->runs + node->run_count; run++)
         if (run->part_count && !is_imported(run) &&
             !(newest &&
               json_get_number(run->header, "time") < json_get_number(newest->header, "time")))
             newest = run;
+    keep_links(table, equipment, verdict, newest ? newest : verdict->newest);
     if (!newest)
         return;
     for (size_t i = 0; i < newest->part_count; i++) {
@@ -351,7 +390,7 @@ static void keep_equipment(struct equipment *equipment, const struct node *node)
     equipment->amounts[RESOURCE_MEMORY] = fmax(json_get_number(host, "memory_bytes"), 0);
     /* A run on some of the devices may not have been shown the others. */
     bool narrowed = json_get(json_get(newest->header, "partial"), "devices") != NULL;
-    for (enum fleet_resource r = 0; r < RESOURCE_COUNT; r++)
+    for (enum fleet_resource r = 0; r <= RESOURCE_MEMORY; r++)
         equipment->known[r] = r <= RESOURCE_PORTS ? !narrowed : equipment->amounts[r] > 0;
 }
 
@@ -362,7 +401,7 @@ static void keep_inventory(struct fleet_table *table, struct fleet_node *host,
     const struct node *node = verdict->node;
     host->model = fleet_table_intern(table, "");
     host->equipment = (struct equipment){0};
-    keep_equipment(&host->equipment, node);
+    keep_equipment(table, &host->equipment, verdict);
     for (int imported = 0; imported < 2; imported++) {
         if (is_imported(verdict->newest) == imported)
             keep_parts(table, host, verdict->newest);

@@ -4,10 +4,13 @@
 #include "base/alloc.h"
 #include "fleet/compare.h"
 #include "fleet/learn.h"
+#include "judge/rails.h"
 
 /* Kernels reserve different amounts of memory. One module of 48 is more than this. */
 #define MEMORY_SHARE 0.015
 #define MEMORY_BYTES 0x1p30
+
+#define FEWEST_FOR_A_DESIGN 3 /* nodes with their adapters in the same places */
 
 static const struct wording {
     const char *one, *many, *kind; /* `kind` is that of its parts, if it has any */
@@ -25,6 +28,17 @@ static const struct wording {
     [RESOURCE_MEMORY] = {"of memory", "of memory", NULL,
                          "memory modules are absent, or were mapped out at boot",
                          "read the BMC's event log, then reseat or replace the modules"},
+    [RESOURCE_RAIL_RATE] =
+        {"Gb/s on each rail", "Gb/s on each rail", NULL,
+         "its links all trained at a lower rate: the cables' type, or a port's or switch's setting",
+         "compare its cables and port settings with a peer's; if it was built so, state its rate "
+         "as `expect: {rail_gbps: N}`"},
+    [RESOURCE_INTERFACE_RATE] =
+        {"Gb/s on its TCP interface", "Gb/s on its TCP interface", NULL,
+         "its link trained at a lower rate, or a member of its bond is down",
+         "compare ethtool's output with a peer's; if it was built so, give `interface_rate` a "
+         "`min` "
+         "in the limits"},
 };
 
 /* Nodes with the same amount of one resource. */
@@ -132,6 +146,11 @@ static void report_shortage(struct fleet_table *table, struct fleet_node *host,
 {
     const struct wording *wording = &wordings[resource];
     const struct class *home = own->home;
+    const struct equipment *its = &host->equipment, *peers = &home->nodes.hosts[0]->equipment;
+    bool of_rails = resource == RESOURCE_PORTS && its->rails &&
+                    home->amount - own->amount == peers->rails - its->rails;
+    if (of_rails && its->rails_expected)
+        return;
     char *has = say_amount(resource, host->equipment.amounts[resource]);
     char *usual = say_amount(resource, home->amount);
     struct finding finding = {
@@ -153,12 +172,18 @@ static void report_shortage(struct fleet_table *table, struct fleet_node *host,
         finding.cause = "not visible: their driver is not loaded, no link is up, or they were not "
                         "given to this container";
         finding.action = "put that right, and run Assay where all the node's devices can be seen";
+    } else if (of_rails &&
+               its->adapters[RESOURCE_RAIL_RATE] != peers->adapters[RESOURCE_RAIL_RATE]) {
+        finding.grade = GRADE_INCOMPLETE;
+        finding.cause = "its adapters are of another model, so it may be another kind of node";
+        finding.action = "state how many it should have, as `expect: {rails: N}`";
     } else if (own->nodes.count >=
                (is_plausible(resource, own->amount, home->amount) ? 2 : FLEET_LEAST_NODES)) {
         finding.grade = GRADE_INCOMPLETE;
         text_append(&finding.message, "; %zu nodes are like this one", own->nodes.count);
         finding.cause = "either these are another kind of node, or they share a fault";
-        finding.action = "if they were built so, judge them by themselves; else repair them";
+        if (resource < RESOURCE_RAIL_RATE)
+            finding.action = "if they were built so, judge them by themselves; else repair them";
     }
     fleet_node_find(table, host, finding);
     free(finding.message);
@@ -226,6 +251,61 @@ static void sort_cohort(struct sorting *s, size_t at, enum fleet_resource resour
     free(classes);
 }
 
+/* A port's rate is held to the nodes of the cohort that have as many of the same adapter. */
+static void compare_rates(const struct sorting *all, struct cohort cohort,
+                          enum fleet_resource resource)
+{
+    struct sorting s = {.table = all->table, .fleet = all->fleet};
+    struct map adapters = {0};
+    for (size_t m = 0; m < cohort.count; m++) {
+        const struct equipment *its = &cohort.hosts[m]->equipment;
+        if (!its->adapters[resource])
+            continue;
+        size_t at = map_get_or_set(
+            &adapters, KEY(its->adapters[resource], key_of_number((size_t)its->rails).text),
+            s.count);
+        struct cohort *like = at < s.count ? &s.cohorts[at] : APPEND(s.cohorts, s.count);
+        *APPEND(like->hosts, like->count) = cohort.hosts[m];
+    }
+    for (size_t i = 0; i < s.count; i++) {
+        sort_cohort(&s, i, resource);
+        free(s.cohorts[i].hosts);
+    }
+    map_free(&adapters);
+    free(s.cohorts);
+}
+
+static void drop_finding(struct node_verdict *node, const char *check)
+{
+    size_t kept = 0;
+    enum grade grade = GRADE_PASS;
+    for (size_t i = 0; i < node->finding_count; i++)
+        if (strcmp(node->findings[i].check, check) != 0) {
+            grade = MAX(grade, node->findings[i].grade);
+            node->findings[kept++] = node->findings[i];
+        }
+    for (size_t i = 0; i < node->section_count; i++)
+        grade = MAX(grade, node->sections[i].grade);
+    node->grade = kept < node->finding_count ? grade : node->grade;
+    node->finding_count = kept;
+}
+
+/* Most nodes of a kind do not lose the same adapters. */
+static void settle_uneven_rails(struct cohort cohort)
+{
+    struct map alike = {0};
+    for (int counted = 0; counted < 2; counted++)
+        for (size_t m = 0; m < cohort.count; m++) {
+            const char *addresses = cohort.hosts[m]->equipment.rail_addresses;
+            size_t count = map_get_or_set(&alike, KEY(addresses), 0);
+            if (!counted)
+                map_set(&alike, KEY(addresses), count + 1);
+            else if (count >= FEWEST_FOR_A_DESIGN && 2 * count > cohort.count)
+                drop_finding(&cohort.hosts[m]->verdict, RAILS_UNEVEN);
+        }
+    map_free(&alike);
+}
+
 size_t kinds_find(struct fleet_table *table, struct fleet *fleet, struct cohort **out)
 {
     struct sorting s = {.table = table, .fleet = fleet};
@@ -238,9 +318,14 @@ size_t kinds_find(struct fleet_table *table, struct fleet *fleet, struct cohort 
         host->equipment.lacks_parts = has_failed_inventory(host);
     }
     map_free(&models);
-    for (enum fleet_resource resource = 0; resource < RESOURCE_COUNT; resource++)
+    for (enum fleet_resource resource = 0; resource <= RESOURCE_MEMORY; resource++)
         for (size_t i = 0, count = s.count; i < count; i++)
             sort_cohort(&s, i, resource);
+    for (size_t i = 0; i < s.count; i++) {
+        compare_rates(&s, s.cohorts[i], RESOURCE_RAIL_RATE);
+        compare_rates(&s, s.cohorts[i], RESOURCE_INTERFACE_RATE);
+        settle_uneven_rails(s.cohorts[i]);
+    }
     *out = s.cohorts;
     return s.count;
 }

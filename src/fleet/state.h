@@ -61,14 +61,20 @@ enum fleet_resource {
     RESOURCE_PORTS,
     RESOURCE_CORES,
     RESOURCE_MEMORY,
+    RESOURCE_RAIL_RATE, /* these two are compared only among nodes with the same `adapters` */
+    RESOURCE_INTERFACE_RATE,
     RESOURCE_COUNT
 };
 
 /* What a node is built from. */
 struct equipment {
     double amounts[RESOURCE_COUNT];
-    bool known[RESOURCE_COUNT]; /* else it may have more than its results show */
-    bool lacks_parts;           /* and has a finding that says so */
+    bool known[RESOURCE_COUNT];           /* else it may have more than its results show */
+    bool lacks_parts;                     /* and has a finding that says so */
+    const char *adapters[RESOURCE_COUNT]; /* the model that has such a rate; else NULL */
+    const char *rail_addresses;
+    int rails;           /* that are active */
+    bool rails_expected; /* its limits say how many it should have */
 };
 
 struct fleet_node {

@@ -20,6 +20,7 @@ struct host_state {
     uint32_t good_partners[CONFIRMATIONS];
     int confirmations; /* failures with those */
     int blind_probes;
+    double slow_at; /* the highest rate of a pair in which it was slow since it passed */
     struct locate_result answer; /* of its confirmations together */
     size_t *failures;
     size_t failure_count;
@@ -42,6 +43,7 @@ struct failed_group {
 struct search {
     size_t count;
     const bool *absent;
+    const double *rates; /* or NULL */
     struct host_state *hosts;
     struct failure *failures;
     struct failed_group *groups;
@@ -67,6 +69,30 @@ struct search *search_new(size_t hosts, const bool *absent)
 void search_restrict(struct search *s, pair_filter *can_run)
 {
     s->can_run = can_run;
+}
+
+void search_set_rates(struct search *s, const double *rates)
+{
+    s->rates = rates;
+}
+
+static double rate_of(const struct search *s, struct cluster_team team)
+{
+    double least = s->rates ? s->rates[team.hosts[0]] : 0;
+    for (size_t i = 1; s->rates && i < team.count; i++)
+        least = MIN(least, s->rates[team.hosts[i]]);
+    return least;
+}
+
+/* Two hosts with no third as fast can be told apart only by slower ones. */
+static void note_slow(struct search *s, struct cluster_team pair)
+{
+    double rate = rate_of(s, pair);
+    size_t as_fast = 0;
+    for (size_t host = 0; rate > 0 && host < s->count && as_fast <= CONFIRMATIONS; host++)
+        as_fast += !s->absent[host] && s->rates[host] >= rate;
+    for (size_t i = 0; i < 2 && as_fast > CONFIRMATIONS; i++)
+        s->hosts[pair.hosts[i]].slow_at = MAX(s->hosts[pair.hosts[i]].slow_at, rate);
 }
 
 static bool is_out(const struct search *s, size_t host)
@@ -97,6 +123,8 @@ static void note_pair(struct search *s, struct cluster_team pair, struct locate_
 {
     struct map_key_field key = key_of_number(team_pair_id(pair));
     size_t at = map_get(&s->pairs, KEY(key.text));
+    if (answer.grade != GRADE_PASS && answer.only_slow)
+        note_slow(s, pair);
     if (at != MAP_NONE && answer.grade == GRADE_PASS) {
         s->failures[at].streak = 0;
     } else if (at != MAP_NONE) {
@@ -124,10 +152,14 @@ void search_note(struct search *s, struct cluster_team team, struct locate_resul
             (struct failed_group){team_copy_hosts(team), team.count, 0, answer};
         return;
     }
+    double rate = rate_of(s, team);
     for (size_t i = 0; i < team.count; i++) {
         struct host_state *host = &s->hosts[team.hosts[i]];
+        if (answer.grade == GRADE_PASS && rate < host->slow_at)
+            continue;
         host->good = answer.grade == GRADE_PASS;
         if (host->good) {
+            host->slow_at = 0;
             host->last_partner = team.hosts[(i + 1) % team.count];
             host->confirmations = host->blind_probes = 0;
         }
@@ -223,7 +255,7 @@ enum worth { USELESS, MERE_REPEAT, UNKNOWN, GOOD_BUT_FAILED_WITH, ONCE_GOOD, GOO
 static enum worth worth_of(const struct search *s, size_t suspect, size_t other, bool failed_with)
 {
     const struct host_state *host = &s->hosts[suspect], *partner = &s->hosts[other];
-    if (other == suspect || is_out(s, other) ||
+    if (other == suspect || is_out(s, other) || (s->rates && s->rates[other] < host->slow_at) ||
         (s->can_run && !s->can_run(s->state, (uint32_t)suspect, (uint32_t)other)) ||
         (host->confirmations && host->good_partners[0] == other))
         return USELESS;

@@ -51,6 +51,10 @@ struct search *search_new(size_t hosts, const bool *absent);
 typedef bool pair_filter(void *state, uint32_t first, uint32_t second);
 void search_restrict(struct search *search, pair_filter *can_run);
 
+/* What each host's links can carry, borrowed. A host that was slow is then tried with, and cleared
+ * by, only partners that could show it again. */
+void search_set_rates(struct search *search, const double *rates);
+
 /* What the pattern's own rounds gave, oldest first. */
 void search_note(struct search *search, struct cluster_team team, struct locate_result answer);
 

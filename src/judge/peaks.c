@@ -267,15 +267,17 @@ static double fastest_ports(const struct peak_subject *s, double ranks)
     return fastest * fmin(count, ranks);
 }
 
-/* The network of one node of a job. All the data also passes between a node's ranks, so where PCIe
- * joins those, the rails do not set the pace. */
+/* The network of one node of a job, or of its slowest node, which is the figure's nominal. All the
+ * data also passes between a node's ranks, so where PCIe joins those, the rails do not set the
+ * pace.
+ */
 static double rails(const struct peak_subject *s, double ways)
 {
     if (!s->gpu)
         return 0;
     double ranks = param(s, "ranks") / param(s, "nodes");
     double all = either(share_of_rails(s, ranks), fastest_ports(s, ranks));
-    all = ranks * through_slot(s, s->gpu, all / ranks);
+    all = fmin(ranks * through_slot(s, s->gpu, all / ranks), either(s->metric->nominal, INFINITY));
     return ranks > 1 ? fmin(all, gpu_links(s, ways)) : all;
 }
 

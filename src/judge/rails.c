@@ -290,6 +290,35 @@ static void judge_expected(struct judge_state *t)
     free(rails);
 }
 
+static bool rails_were_read(const struct judge_state *t)
+{
+    for (size_t i = 0; i < t->entry_count; i++)
+        if (!strcmp(t->entries[i].first->name, "port.active") && is_rail(t->entries[i].identity))
+            return true;
+    return false;
+}
+
+static void judge_gaps(struct judge_state *t)
+{
+    const struct run *run = t->inventory->run;
+    int rails = 0, full_set = 0;
+    for (const struct part *part = run->parts; part < run->parts + run->part_count; part++) {
+        rails += is_rail(part);
+        full_set = MAX(full_set, json_object_get_int(json_get(part->json, "full_set")));
+    }
+    if (!full_set || t->rules->expect.rails || !rails_were_read(t))
+        return;
+    char *action = xformat("if it was built so, state `expect: {rails: %d}`; otherwise state %d, "
+                           "power-cycle the node, and reseat the adapters that stay away",
+                           rails, full_set);
+    struct rail_advice advice = {
+        "adapters have left the PCI bus, or it was built so: the node alone cannot tell", action};
+    finding_add(t, expectation(RAILS_UNEVEN, GRADE_INCOMPLETE, NULL, &advice),
+                "its %d rails are uneven among its GPUs, where %d would give each the same", rails,
+                full_set);
+    free(action);
+}
+
 static void note_stuck_counters(struct judge_state *t)
 {
     for (const struct entry *entry = t->entries; entry && entry < t->entries + t->entry_count;
@@ -311,5 +340,6 @@ static void note_stuck_counters(struct judge_state *t)
 void rails_judge(struct judge_state *t)
 {
     judge_expected(t);
+    judge_gaps(t);
     note_stuck_counters(t);
 }

@@ -3,6 +3,9 @@
 
 #include "judge/state.h"
 
+/* The check that like nodes can settle: some GPUs have no rail, by design or not. */
+#define RAILS_UNEVEN "inventory/uneven_rails"
+
 /* The shipped limits warn of any port. This raises a rail's miss by what the other rails show. It
  * follows `entry_assess`. */
 void rails_regrade(struct judge_state *t);

@@ -180,11 +180,18 @@ double ranked_link_gbps(const struct comm_group *comm, size_t position)
     return model ? model->links * model->link_gbps : 0;
 }
 
-/* 0 where the GPUs' own links do not set the pace. */
+/* Of the GPUs' own links, or between nodes of the slowest node's network; 0 if unknown. */
 static double link_gbps(const struct comm_group *comm)
 {
-    bool linked = ranks_self(comm->ranks)->nodes == 1 || ranked_in_one_domain(comm);
-    return linked ? ranked_link_gbps(comm, 0) : 0;
+    int nodes = ranks_self(comm->ranks)->nodes;
+    if (nodes == 1 || ranked_in_one_domain(comm))
+        return ranked_link_gbps(comm, 0);
+    double least = 0;
+    for (int i = 0; comm->identities && i < comm->world; i++) {
+        double own = link_rate_share(comm->identities[i].network, (double)comm->size / nodes);
+        least = own > 0 && (own < least || !least) ? own : least;
+    }
+    return least;
 }
 
 void ranked_collective_metrics(struct job *job, const struct comm_group *comm,

@@ -91,6 +91,15 @@ static void compare_processes(struct comm_group *comm, struct err *e)
     free(asked);
 }
 
+/* Without an RDMA port, the library has only sockets. */
+static struct link_rate_ports network_of(const struct rank_info *self)
+{
+    struct link_rate_ports ports = link_rate_of_ports();
+    if (!(ports.each > 0))
+        ports = (struct link_rate_ports){link_rate_of_interface(self->address).gbps / 8, 1, 1};
+    return ports;
+}
+
 static struct rank_identity identity_of(const struct comm_group *comm,
                                         const struct local_rank *member)
 {
@@ -106,6 +115,9 @@ static struct rank_identity identity_of(const struct comm_group *comm,
     snprintf(position.uuid, sizeof position.uuid, "%s", info->uuid);
     snprintf(position.serial, sizeof position.serial, "%s", part->serial ? part->serial : "");
     snprintf(position.domain, sizeof position.domain, "%s", part_nvlink_domain(part).text);
+    const struct rank_info *self = ranks_self(comm->ranks);
+    if (self->nodes > 1 && !self->local_rank && member == comm->members)
+        position.network = network_of(self);
     return position;
 }
 

@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "device/link_rate.h"
 #include "engine/collective/operation.h"
 #include "ranks/ranks.h"
 #include "record/nvlink.h"
@@ -17,6 +18,7 @@ struct rank_identity {
     int ordinal;
     char part[32], model[128], pci[16], pci_id[12], uuid[48], serial[32];
     char domain[NVLINK_DOMAIN_BYTES];
+    struct link_rate_ports network; /* of a node's first rank, in a job of several nodes */
 };
 
 /* What one rank saw of one timed run. */
