@@ -2,7 +2,6 @@
 
 #include "base/text.h"
 #include "bench/bench.h"
-#include "device/code.h"
 #include "engine/gemm/timing.h"
 
 struct options {
@@ -122,9 +121,9 @@ static const char *absent_case(const struct job *job, const void *values, const 
     *name = dtype_names[DTYPE_FP4];
     for (size_t i = 0; i < job->chosen_count && !o->types && o->library == GEMM_AUTO; i++) {
         const struct part *part = job->chosen[i];
-        if (catalog_dtypes(text_or(json_get_text(part->json, "arch"), "")) >> DTYPE_FP4 & 1 &&
-            part->backend && code_lacks_blas(part->backend))
-            return "cuBLASLt is not installed";
+        const char *why = json_get_text(part->json, "no_blas");
+        if (why && catalog_dtypes(text_or(json_get_text(part->json, "arch"), "")) >> DTYPE_FP4 & 1)
+            return why;
     }
     return NULL;
 }

@@ -119,7 +119,7 @@ struct backend {
     void (*copy_by_engine)(struct device *device, int engine, void *to, const void *from,
                            size_t bytes, struct err *e);
     bool (*has_kernel)(struct device *device, const char *family, const char *entry);
-    bool (*lacks_blas)(void);
+    const char *(*lacks_blas)(void);
     void (*map_tensor)(struct device *device, const struct code_tensor *tensor,
                        struct tensor_map *out, struct err *e);
     struct buffer *(*export_alloc)(struct device *device, size_t bytes, struct export_handle *out,

@@ -7,8 +7,9 @@
 /* Whether this build has the kernel for this GPU. Only the CUDA back end tells. */
 bool code_has_kernel(struct device *device, const char *family, const char *entry);
 
-/* Whether that back end's GEMM library is not installed. It loads nothing. Only CUDA's tells. */
-bool code_lacks_blas(const char *backend);
+/* Why that back end has no GEMM library that works with its driver, or NULL. Only CUDA's tells. It
+ * is for a process that has loaded the driver; the others have a GPU's `no_blas`. */
+const char *code_lacks_blas(const char *backend);
 
 /* A dense matrix whose rows are multiples of 16 bytes, and the box that one bulk copy moves. */
 struct code_tensor {

@@ -334,10 +334,10 @@ bool code_has_kernel(struct device *device, const char *family, const char *entr
     return device->backend->has_kernel && device->backend->has_kernel(device, family, entry);
 }
 
-bool code_lacks_blas(const char *name)
+const char *code_lacks_blas(const char *name)
 {
     const struct backend *backend = backend_find(name, &(struct err){0});
-    return backend && backend->lacks_blas && backend->lacks_blas();
+    return backend && backend->lacks_blas ? backend->lacks_blas() : NULL;
 }
 
 void code_map_tensor(struct device *device, const struct code_tensor *tensor,

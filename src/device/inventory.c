@@ -13,6 +13,7 @@
 #include "base/units.h"
 #include "catalog/gpus.h"
 #include "device/backend.h"
+#include "device/code.h"
 #include "device/nic_parts.h"
 #include "device/pci.h"
 #include "device/processor.h"
@@ -258,6 +259,7 @@ static void describe(const struct gpu_scan *scan, const struct gpu *gpu)
         json_set_integer(record, "ordinal", gpu->runtime->ordinal);
         json_set_text(record, "arch", gpu->runtime->arch);
         json_set_integer(record, "units", gpu->runtime->units);
+        json_set_text(record, "no_blas", code_lacks_blas(gpu->runtime->backend));
         if (!json_get(record, "memory_bytes"))
             json_set_integer(record, "memory_bytes", (int64_t)gpu->runtime->memory_bytes);
     }

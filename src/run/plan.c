@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "base/library.h"
 #include "base/text.h"
 
 bool part_is(const struct part *part, const char *kind)
@@ -109,7 +108,6 @@ const char *plan_absent(const struct plan *plan, const struct step *step, const 
                       .is_rank = plan->request->is_rank,
                       .share_gpu = plan->request->share_gpu,
                       .optional = step->optional};
-    library_look_in(plan->request->lib_dir);
     return step->bench->absent ? step->bench->absent(&job) : NULL;
 }
 

@@ -1,5 +1,6 @@
 /* The wrapper that carries out the rules, through a back end's own operations alone. */
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -216,18 +217,28 @@ static void faulty_drain(struct device *device)
     inner_of(device)->drain(device);
 }
 
+static atomic_bool driver_loaded;
+
 static struct device *faulty_open(const struct part *part, struct err *e)
 {
     const struct wrapper *wrapper = (const struct wrapper *)__wrap_backend_find(part->backend, e);
+    driver_loaded = true;
     struct device *device = wrapper ? wrapper->inner->open(part, e) : NULL;
     if (device)
         snprintf(note_of(device)->part, sizeof note_of(device)->part, "%s", part->name);
     return device;
 }
 
-static bool without_blas(void)
+static enum status faulty_list(struct device_info **out, size_t *count, struct err *e)
 {
-    return true;
+    driver_loaded = true;
+    return ((const struct wrapper *)__wrap_backend_find("cuda", e))->inner->list(out, count, e);
+}
+
+/* Whether a library suits the driver is known only where the driver has been loaded. */
+static const char *without_blas(void)
+{
+    return driver_loaded ? "cuBLASLt is not installed" : NULL;
 }
 
 static void wrap(struct wrapper *wrapper, const struct backend *inner)
@@ -251,6 +262,8 @@ static void wrap(struct wrapper *wrapper, const struct backend *inner)
     outer->gemm = faulty_gemm;
     if (getenv("STANDIN_NO_BLAS"))
         outer->lacks_blas = without_blas;
+    if (!strcmp(inner->name, "cuda"))
+        outer->list = faulty_list;
 }
 
 const struct backend *__wrap_backend_find(const char *name, struct err *e)

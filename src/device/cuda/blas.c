@@ -68,19 +68,23 @@ static const struct {
     [DTYPE_FP4] = {CUDA_R_4F_E2M1, CUDA_R_16BF, CUDA_R_32F, CUBLAS_COMPUTE_32F},
 };
 
-/* Version 13 needs a driver as new, if one is loaded. A toolkit's own folder is often not on the
- * search path. */
+/* A toolkit's own folder is often not on the search path. */
+static const char *const all_sonames[] = {
+    "libcublasLt.so.13", "/usr/local/cuda/lib64/libcublasLt.so.13", "libcublasLt.so.12",
+    "/usr/local/cuda/lib64/libcublasLt.so.12", NULL};
+
+/* Version 13 needs a driver as new. */
 static const char *const *sonames(void)
 {
-    static const char *const names[] = {
-        "libcublasLt.so.13", "/usr/local/cuda/lib64/libcublasLt.so.13", "libcublasLt.so.12",
-        "/usr/local/cuda/lib64/libcublasLt.so.12", NULL};
-    return cuda_driver_version() && cuda_driver_version() < 13000 ? names + 2 : names;
+    return cuda_driver_version() < 13000 ? all_sonames + 2 : all_sonames;
 }
 
-bool cuda_lacks_blas(void)
+const char *cuda_lacks_blas(void)
 {
-    return !library_exists(sonames());
+    if (library_exists(sonames()))
+        return NULL;
+    return library_exists(all_sonames) ? "cuBLASLt 13 needs a newer driver, and 12 is not installed"
+                                       : "cuBLASLt is not installed";
 }
 
 static void load(void)

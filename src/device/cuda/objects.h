@@ -65,5 +65,5 @@ struct gemm_plan *cuda_gemm_plan(struct device *device, const struct gemm_proble
                                  int most, struct err *e);
 void cuda_gemm(struct queue *queue, struct gemm_plan *plan, int algorithm,
                const struct gemm_operands *operands, struct err *e);
-bool cuda_lacks_blas(void);
+const char *cuda_lacks_blas(void);
 void cuda_blas_close(struct cuda_device *device);
