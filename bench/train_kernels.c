@@ -230,6 +230,18 @@ static void check_optimiser(size_t count)
     wrong += hashes[GPU] != hashes[HOST];
 
     for (int s = 0; s < SIDES; s++) {
+        struct train_checksum_args args = {
+            alloc_on(s, sizeof *args.sum),
+            {{master.on[s], count / 4}, {first.on[s], TRAIN_CHECKSUM_BLOCK}, {second.on[s], 3}}};
+        queue_set(queues[s], args.sum, 0, sizeof *args.sum, e);
+        for (size_t spans = COUNT(args.spans); spans; args.spans[--spans].quads = 0)
+            train_enqueue_checksum(queues[s], &args, e);
+        queue_read(queues[s], &hashes[s], args.sum, sizeof *args.sum, e);
+    }
+    printf("  %-43s %s\n", "checksum", hashes[GPU] == hashes[HOST] ? "right" : "WRONG");
+    wrong += hashes[GPU] != hashes[HOST];
+
+    for (int s = 0; s < SIDES; s++) {
         train_enqueue_squares(queues[s],
                               &(struct train_squares_args){parts.on[s], gradients.on[s], count}, e);
         train_enqueue_total(

@@ -1,8 +1,10 @@
-/* The trainer on one device (ASSAY_BACKEND and ASSAY_DEVICES choose it), laid open.
+/* The trainer on one device (ASSAY_BACKEND and ASSAY_DEVICES choose it), laid open. A last word
+ * `mma.sync` leaves wgmma unused.
  *
- *   train_steps profile SIZE [mma.sync]        its speed, where a step's time goes, what tuning
- * chose train_steps dump SIZE FOLDER [mma.sync]    weights, gradients, batches and losses, for
- *                                              train_twin.py to compare with PyTorch's */
+ *   train_steps profile SIZE       its speed, where a step's time goes, and what tuning chose
+ *   train_steps lockstep SIZE      what the hashes of lockstep cost, in interleaved pairs
+ *   train_steps repeat SIZE        whether every candidate algorithm repeats its bits; else exit 1
+ *   train_steps dump SIZE FOLDER   weights, gradients, batches and losses, for train_twin.py */
 #include <stdio.h>
 #include <string.h>
 
@@ -86,6 +88,56 @@ static void profile(struct trainer *t, const struct gpt_shape *shape, struct err
     free(marks.items);
 }
 
+static uint64_t *alloc_hashes(const struct trainer *t, size_t steps)
+{
+    return xcalloc(steps * trainer_operation_count(t), sizeof(uint64_t));
+}
+
+/* Turns go with, without, without and with. The first step of each only settles the clock. */
+static void time_lockstep(struct trainer *t, const struct gpt_shape *shape, struct err *e)
+{
+    enum { TURNS = 8, STEPS = 3 };
+    (void)shape;
+    uint64_t *hashes = alloc_hashes(t, (size_t)TURNS * STEPS);
+    double sums_s[2] = {0};
+    trainer_tune(t, e);
+    for (int turn = 0; turn < TURNS && !err_failed(e); turn++) {
+        bool hashed = (turn + 1) % 4 < 2;
+        struct step_result steps[STEPS] = {0};
+        trainer_hash_steps(t, hashed ? hashes : NULL);
+        trainer_run(t, STEPS, steps, NULL, NULL, e);
+        double step_s = (steps[1].seconds + steps[2].seconds) / 2;
+        printf("%-8s %.2f ms a step\n", hashed ? "with" : "without", 1e3 * step_s);
+        sums_s[hashed] += step_s;
+    }
+    if (!err_failed(e))
+        printf("lockstep costs %.2f%% of the speed\n", 100 * (1 - sums_s[0] / sums_s[1]));
+    free(hashes);
+}
+
+/* A product with fewer candidates starts again at its first. */
+static void check_repeats(struct trainer *t, const struct gpt_shape *shape, struct err *e)
+{
+    enum { CANDIDATES = 13 };
+    (void)shape;
+    size_t operations = trainer_operation_count(t);
+    uint64_t *hashes = alloc_hashes(t, 2);
+    for (uint64_t candidate = 0; candidate < CANDIDATES && !err_failed(e); candidate++) {
+        trainer_use_algorithms(t, candidate * 0x1111111111111111u);
+        for (size_t run = 0; run < 2; run++) {
+            trainer_reset(t, e);
+            trainer_hash_steps(t, hashes + run * operations);
+            trainer_run(t, 1, &(struct step_result){0}, NULL, NULL, e);
+        }
+        for (size_t i = 0; i < operations && !err_failed(e); i++)
+            if (hashes[i] != hashes[operations + i])
+                err_set(e, ST_WRONG_DATA, "%s gave other bits", trainer_operation(t, i).name);
+        if (err_prefix(e, "candidate %d", (int)candidate) == ST_OK)
+            printf("candidate %d repeats its bits\n", (int)candidate);
+    }
+    free(hashes);
+}
+
 static void save(const char *folder, const char *name, const void *bytes, size_t size,
                  struct err *e)
 {
@@ -139,8 +191,16 @@ int main(int argc, char **argv)
     for (int size = 0; size < GPT_SIZES && argc >= 3; size++)
         if (strcmp(argv[2], gpt_size_names[size]) == 0)
             request.shape = gpt_sizes[size];
-    if (!request.shape.layers || !(dumps || (argc == 3 && strcmp(argv[1], "profile") == 0))) {
-        fputs("usage: train_steps (profile SIZE | dump SIZE FOLDER) [mma.sync]\n", stderr);
+    void (*work)(struct trainer *, const struct gpt_shape *, struct err *) =
+        argc != 3                      ? NULL
+        : !strcmp(argv[1], "profile")  ? profile
+        : !strcmp(argv[1], "lockstep") ? time_lockstep
+        : !strcmp(argv[1], "repeat")   ? check_repeats
+                                       : NULL;
+    if (!request.shape.layers || !(dumps || work)) {
+        fputs("usage: train_steps ((profile | lockstep | repeat) SIZE | dump SIZE FOLDER) "
+              "[mma.sync]\n",
+              stderr);
         return 2;
     }
     setvbuf(stdout, NULL, _IOLBF, 0);
@@ -153,7 +213,7 @@ int main(int argc, char **argv)
     if (trainer && dumps)
         dump(trainer, &request.shape, argv[3], &e);
     else if (trainer)
-        profile(trainer, &request.shape, &e);
+        work(trainer, &request.shape, &e);
     trainer_free(trainer);
     device_close(device);
     devices_free(&devices);

@@ -311,3 +311,43 @@ extern "C" __global__ void train_hash(train_hash_args args)
     if (threadIdx.x % 32 == 0)
         atomicAdd(args.hash, sum);
 }
+
+/* The first blocks take the first array's end, which the kernel before has left in the cache. */
+extern "C" __global__
+__launch_bounds__(TRAIN_CHECKSUM_THREADS) void train_checksum(train_checksum_args args)
+{
+    __shared__ unsigned long long of_warps[TRAIN_CHECKSUM_THREADS / 32];
+    train_checksum_span span = args.spans[TRAIN_CHECKSUM_SPANS - 1];
+    uint64_t first = (uint64_t)(gridDim.x - 1 - blockIdx.x) * TRAIN_CHECKSUM_BLOCK;
+    unsigned which = TRAIN_CHECKSUM_SPANS - 1;
+#pragma unroll
+    for (int next = TRAIN_CHECKSUM_SPANS - 2; next >= 0; next--) {
+        if (first < span.quads)
+            break;
+        first -= (span.quads + TRAIN_CHECKSUM_BLOCK - 1) & -(uint64_t)TRAIN_CHECKSUM_BLOCK;
+        span = args.spans[next];
+        which = next;
+    }
+    first += threadIdx.x;
+    uint4 quads[TRAIN_CHECKSUM_EACH];
+#pragma unroll
+    for (int i = 0; i < TRAIN_CHECKSUM_EACH; i++) {
+        uint64_t at = first + i * TRAIN_CHECKSUM_THREADS;
+        quads[i] = at < span.quads ? ((const uint4 *)span.words)[at] : uint4{};
+    }
+    unsigned long long sum = 0;
+#pragma unroll
+    for (int i = 0; i < TRAIN_CHECKSUM_EACH; i++)
+        sum += train_checksum_term(quads[i].x, quads[i].y, quads[i].z, quads[i].w, which,
+                                   first + i * TRAIN_CHECKSUM_THREADS);
+    for (int distance = 16; distance; distance /= 2)
+        sum += __shfl_xor_sync(~0u, sum, distance);
+    if (threadIdx.x % 32 == 0)
+        of_warps[threadIdx.x / 32] = sum;
+    __syncthreads();
+    if (threadIdx.x)
+        return;
+    for (int warp = 1; warp < TRAIN_CHECKSUM_THREADS / 32; warp++)
+        sum += of_warps[warp];
+    atomicAdd(args.sum, sum);
+}

@@ -182,3 +182,29 @@ SHARED_INLINE uint64_t train_hash_term(uint64_t word, uint64_t i)
 {
     return mix64(word + (i + 1) * 0x9e3779b97f4a7c15u);
 }
+
+#define TRAIN_CHECKSUM_SPANS 3
+#define TRAIN_CHECKSUM_THREADS 256
+#define TRAIN_CHECKSUM_EACH 8 /* quads that a thread has in flight */
+#define TRAIN_CHECKSUM_BLOCK (TRAIN_CHECKSUM_THREADS * TRAIN_CHECKSUM_EACH)
+
+struct train_checksum_span {
+    const uint32_t *words;
+    uint64_t quads;
+};
+
+/* A hash that keeps up with memory, of up to three arrays. It adds a term to *sum for each quad,
+ * which is four words. Any one changed word changes the sum. */
+struct train_checksum_args {
+    unsigned long long *sum;
+    struct train_checksum_span spans[TRAIN_CHECKSUM_SPANS];
+};
+
+SHARED_INLINE uint64_t train_checksum_term(uint32_t a, uint32_t b, uint32_t c, uint32_t d,
+                                           unsigned span, uint64_t quad)
+{
+    uint32_t key = ((uint32_t)quad + (span << 30)) * 0x9e3779b1u;
+    key = (key ^ key >> 15) | 1;
+    return (uint64_t)a * key + (uint64_t)b * (key * 0x85ebca6bu) +
+           (uint64_t)c * (key * 0xc2b2ae35u) + (uint64_t)d * (key * 0x27d4eb2fu);
+}

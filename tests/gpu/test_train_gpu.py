@@ -6,7 +6,8 @@ import pytest
 from conftest import ROOT, run_program
 from train_rig import Run, flip
 
-SHARED = ("--size", "small", "--steps", 10, "--devices", 0, "--ranks", 3, "--share-gpu")
+SMALL = ("--size", "small", "--steps", 10, "--devices", 0, "--share-gpu")
+SHARED = (*SMALL, "--ranks", 3)
 
 
 def test_each_kernel_matches_its_host_twin(build, tmp_path):
@@ -60,8 +61,28 @@ def test_one_flipped_bit_names_its_rank(build, tmp_path, fault, words):
     assert run.status == 1 and mismatch["part"] == "rank1" and words in mismatch["message"]
 
 
+def test_every_algorithm_repeats_its_bits(build, tmp_path):
+    done = run_program(build / "bench" / "train_steps", ["repeat", "1.3b"], tmp_path)
+    assert done.returncode == 0, done.stderr
+
+
+def test_ranks_that_tuned_apart_keep_in_lockstep(build, tmp_path):
+    run = Run(build, tmp_path, *SHARED, "--lockstep")
+    assert run.status == 0 and run.value("same_steps") == 13, run.findings
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 3])
+def test_lockstep_names_the_step_of_one_flipped_bit(build, tmp_path, ranks):
+    # The tokens' gradient, in the first check and then in each step.
+    fault = flip("train/train_embed_backward", member=8, bit=0, call=1 + 7, rank=ranks - 1)
+    run = Run(build, tmp_path, *SMALL, "--ranks", ranks, "--lockstep", faults=[fault])
+    (mismatch,) = run.mismatches
+    place = {"rank": ranks - 1, "step": 7, "operation": "embedding.backward", "located": True}
+    assert run.status == 1 and mismatch["detail"] == place
+
+
 @pytest.mark.parametrize(
-    "tool, command", [("memcheck", "train_steps profile tiny"), ("racecheck", "train_kernels")]
+    "tool, command", [("memcheck", "train_steps lockstep tiny"), ("racecheck", "train_kernels")]
 )
 def test_the_kernels_are_clean(build, tmp_path, tool, command):
     program, *words = command.split()

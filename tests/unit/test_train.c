@@ -113,7 +113,7 @@ static void fused_epilogues_give_the_same_gradients(void **state)
     float *plain = xcalloc(t->parameters, sizeof(float));
     uint64_t hash = trainer_probe(t, false, &e);
     trainer_read(t, TRAINER_GRADIENTS, plain, &e);
-    trainer_tune(t, &e);
+    assert_int_equal(trainer_tune(t, &e), hash);
     int fused = 0;
     for (int i = 0; i < LINEARS * DIRECTIONS; i++) {
         struct trainer_product *p = &t->products[i / DIRECTIONS][i % DIRECTIONS];
@@ -129,6 +129,65 @@ static void fused_epilogues_give_the_same_gradients(void **state)
     assert_int_equal(trainer_probe(t, false, &e), hash);
     free(plain);
     trainer_free(t);
+}
+
+static void algorithms_pass_from_one_trainer_to_another(void **state)
+{
+    struct err e = {0};
+    struct trainer *a = create(state, least, 1), *b = create(state, least, 1);
+    assert_int_equal(trainer_kind(a), trainer_kind(b));
+    a->products[LINEAR_OUT][TO_INPUT].chosen = a->products[LINEAR_QKV][TO_WEIGHT].chosen = 1;
+    assert_int_not_equal(trainer_probe(a, true, &e), trainer_probe(b, true, &e));
+    trainer_use_algorithms(b, trainer_algorithms(a));
+    assert_int_equal(trainer_probe(a, true, &e), trainer_probe(b, true, &e));
+    b->products[LINEAR_IN][FORWARD].candidates--;
+    assert_int_not_equal(trainer_kind(a), trainer_kind(b));
+    trainer_free(a);
+    trainer_free(b);
+}
+
+static void every_operation_of_a_step_has_a_hash(void **state)
+{
+    struct err e = {0};
+    struct trainer *t = create(state, gpt_sizes[GPT_TINY], 1);
+    size_t count = trainer_operation_count(t);
+    uint64_t *hashes = xcalloc(2 * count, sizeof *hashes);
+    trainer_hash_steps(t, hashes);
+    trainer_run(t, 2, (struct step_result[2]){0}, NULL, NULL, &e);
+    assert_int_equal(t->operations_done, count);
+    for (size_t i = 0; i < count; i++)
+        assert_true(hashes[i] && hashes[count + i] && hashes[i] != hashes[count + i]);
+    free(hashes);
+    trainer_free(t);
+}
+
+static uint64_t checksum_of(struct queue *queue, const uint32_t *words)
+{
+    unsigned long long sum = 0;
+    struct err e = {0};
+    train_enqueue_checksum(
+        queue, &(struct train_checksum_args){&sum, {{words, 3}, {words + 12, 1}, {words + 16, 2}}},
+        &e);
+    assert_int_equal(queue_wait(queue, &e), ST_OK);
+    return sum;
+}
+
+static void any_flipped_bit_or_swapped_pair_changes_the_checksum(void **state)
+{
+    struct queue *queue = queue_create(*state, &(struct err){0});
+    uint32_t words[24], other[COUNT(words)];
+    for (size_t i = 0; i < COUNT(words); i++)
+        words[i] = (uint32_t)random_word(1, i);
+    uint64_t sum = checksum_of(queue, words);
+    for (size_t i = 0; i < COUNT(words); i++) {
+        for (size_t change = 0; change < 32 + i; change++) {
+            memcpy(other, words, sizeof other);
+            other[i] = change < 32 ? words[i] ^ 1u << change : words[change - 32];
+            if (change >= 32)
+                other[change - 32] = words[i];
+            assert_int_not_equal(checksum_of(queue, other), sum);
+        }
+    }
 }
 
 /* The first update moves each weight by the rate, against its gradient, beside the decay. */
@@ -156,7 +215,7 @@ static void the_first_update_is_adam_with_decay(void **state)
 
 static void the_loss_falls_for_every_seed(void **state)
 {
-    enum { STEPS = 11 }; /* the fewest that the options allow */
+    enum { STEPS = 10 }; /* the fewest that the options allow */
     for (uint64_t seed = 1; seed <= 20; seed++) {
         size_t mark = device_mark(*state);
         struct trainer *t = create(state, least, seed);
@@ -214,6 +273,9 @@ int main(void)
         cmocka_unit_test(batches_are_fresh_and_their_chains_hold_each_token_once),
         cmocka_unit_test(each_gradient_is_the_slope_of_the_loss),
         cmocka_unit_test(fused_epilogues_give_the_same_gradients),
+        cmocka_unit_test(algorithms_pass_from_one_trainer_to_another),
+        cmocka_unit_test(every_operation_of_a_step_has_a_hash),
+        cmocka_unit_test(any_flipped_bit_or_swapped_pair_changes_the_checksum),
         cmocka_unit_test(the_first_update_is_adam_with_decay),
         cmocka_unit_test(the_loss_falls_for_every_seed),
         cmocka_unit_test(jitter_and_fall_follow_their_definitions),

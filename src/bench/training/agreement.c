@@ -5,8 +5,6 @@
 
 #include "base/alloc.h"
 
-#define MOST_BLAMED 16
-
 struct rank_digests rank_digests_of(const struct rank_results *results, size_t position)
 {
     struct rank_digests digests;
@@ -55,40 +53,48 @@ void votes_count(struct agreement_vote *votes, size_t count)
     free(sorted);
 }
 
-static void report(struct job *job, const struct comm_group *comm, size_t position,
-                   const char *what, struct event event, struct err *e)
+void agreement_blame(struct job *job, const struct comm_group *comm, size_t position,
+                     enum agreement_fault fault, const char *what, json_object *detail,
+                     struct err *e)
 {
+    static const struct event faults[] = {
+        [AGREEMENT_DEVICE] = {.cause = "wrong data: this device computes or stores wrongly",
+                              .action = "take it out of service; pipes, memtest and burn may show "
+                                        "which unit is at fault"},
+        [AGREEMENT_DEVICE_OR_LINK] = {.cause =
+                                          "wrong data in this device, or on the link that brought "
+                                          "it the summed gradients",
+                                      .action =
+                                          "run memtest, peer-link and collective to find the part"},
+        [AGREEMENT_UNDECIDED] = {.cause = "wrong data on at least one of the ranks that disagree",
+                                 .action = "repeat it with a third device to see which"},
+    };
     struct comm_text part = ranked_part(comm, position);
     char *message = xformat("%s %s", comm_group_name_rank(comm, position).text, what);
+    struct event event = faults[fault];
     event.kind = "mismatch";
     event.part = part.text;
     event.message = message;
+    event.detail = detail ? detail : json_object_new_object();
+    json_set_integer(event.detail, "rank", (int64_t)position);
+    json_set_bool(event.detail, "located", fault == AGREEMENT_DEVICE);
     job_event(job, event);
     err_set(e, ST_WRONG_DATA, "%s", message);
     free(message);
 }
 
-void agreement_blame(struct job *job, const struct comm_group *comm, size_t position,
-                     const char *what, struct err *e)
-{
-    report(job, comm, position, what,
-           (struct event){.cause = "wrong data: this device computes or stores wrongly",
-                          .action = "take it out of service; pipes, memtest and burn may show "
-                                    "which unit is at fault"},
-           e);
-}
-
 static void check_repeats(struct job *job, const struct comm_group *comm,
                           const struct rank_results *results, struct err *e)
 {
-    for (size_t position = 0, left = MOST_BLAMED; position < results->ranks && left; position++) {
+    for (size_t position = 0, left = AGREEMENT_MOST_BLAMED; position < results->ranks && left;
+         position++) {
         struct rank_digests t = rank_digests_of(results, position);
         if (t.gradients == t.gradients_again)
             continue;
         char *what = xformat(
             "got other gradients from the same batch %s: hash %016" PRIx64 ", then %016" PRIx64,
             t.weights ? "after training" : "a second time", t.gradients, t.gradients_again);
-        agreement_blame(job, comm, position, what, e);
+        agreement_blame(job, comm, position, AGREEMENT_DEVICE, what, NULL, e);
         free(what);
         left--;
     }
@@ -108,7 +114,8 @@ static void hold_vote(struct job *job, const struct comm_group *comm,
             (struct agreement_vote){.kind = kind, .value = on_weights ? t.weights : t.gradients};
     }
     votes_count(votes, results->ranks);
-    for (size_t position = 0, left = MOST_BLAMED; position < results->ranks && left; position++) {
+    for (size_t position = 0, left = AGREEMENT_MOST_BLAMED; position < results->ranks && left;
+         position++) {
         const struct agreement_vote *vote = &votes[position];
         if (vote->stands)
             continue;
@@ -117,20 +124,11 @@ static void hold_vote(struct job *job, const struct comm_group *comm,
                                         : "got other gradients than the rest from the same batch",
                              vote->value, vote->agreeing, vote->voters,
                              vote->decided ? "" : ", and no hash has a majority");
-        if (!vote->decided)
-            report(job, comm, position, what,
-                   (struct event){.cause = "wrong data on at least one of the ranks that disagree",
-                                  .action = "repeat it with a third device to see which"},
-                   e);
-        else if (on_weights)
-            report(
-                job, comm, position, what,
-                (struct event){.cause = "wrong data in this device, or on the link that brought "
-                                        "it the summed gradients",
-                               .action = "run memtest, peer-link and collective to find the part"},
-                e);
-        else
-            agreement_blame(job, comm, position, what, e);
+        agreement_blame(job, comm, position,
+                        !vote->decided ? AGREEMENT_UNDECIDED
+                        : on_weights   ? AGREEMENT_DEVICE_OR_LINK
+                                       : AGREEMENT_DEVICE,
+                        what, NULL, e);
         free(what);
         left--;
     }

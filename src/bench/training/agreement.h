@@ -5,7 +5,7 @@
 
 /* The first of a rank's samples. Its steps follow, as struct step_result. */
 struct rank_digests {
-    uint64_t kind; /* equal on ranks with the same model of device and the same library */
+    uint64_t kind, algorithms; /* see trainer.h */
     uint64_t gradients, gradients_again;
     uint64_t weights; /* 0 before training */
 };
@@ -30,6 +30,15 @@ void votes_count(struct agreement_vote *votes, size_t count);
 enum status agreement_judge(struct job *job, const struct comm_group *comm,
                             const struct rank_results *results, struct err *e);
 
-/* The same for one rank. `what` follows its name. */
+enum agreement_fault {
+    AGREEMENT_DEVICE,
+    AGREEMENT_DEVICE_OR_LINK,
+    AGREEMENT_UNDECIDED, /* this rank or another */
+};
+
+#define AGREEMENT_MOST_BLAMED 16
+
+/* The same for one rank. `what` follows its name. It takes `detail`, which may be NULL. */
 void agreement_blame(struct job *job, const struct comm_group *comm, size_t position,
-                     const char *what, struct err *e);
+                     enum agreement_fault fault, const char *what, json_object *detail,
+                     struct err *e);

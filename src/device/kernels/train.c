@@ -211,6 +211,21 @@ static void train_host_hash(const void *given, unsigned thread, unsigned threads
     __atomic_fetch_add(args->hash, sum, __ATOMIC_RELAXED);
 }
 
+static void train_host_checksum(const void *given, unsigned thread, unsigned threads)
+{
+    const struct train_checksum_args *args = given;
+    uint64_t sum = 0;
+    for (unsigned span = 0; span < TRAIN_CHECKSUM_SPANS; span++) {
+        struct core_share mine = core_pool_share(args->spans[span].quads, GRAIN, thread, threads);
+        for (uint64_t i = mine.begin; i < mine.end; i++) {
+            uint32_t quad[4];
+            memcpy(quad, args->spans[span].words + 4 * i, sizeof quad);
+            sum += train_checksum_term(quad[0], quad[1], quad[2], quad[3], span, i);
+        }
+    }
+    __atomic_fetch_add(args->sum, sum, __ATOMIC_RELAXED);
+}
+
 enum {
     THREADS = 256,
     WARP = 32,
@@ -376,4 +391,16 @@ void train_enqueue_hash(struct queue *queue, const struct train_hash_args *args,
 {
     launch_kernel(queue, KERNEL(hash, args), MIN(CEIL_DIV(args->count, THREADS), 4096), THREADS,
                   4.0 * (double)args->count, e);
+}
+
+void train_enqueue_checksum(struct queue *queue, const struct train_checksum_args *args,
+                            struct err *e)
+{
+    uint64_t blocks = 0, quads = 0;
+    for (size_t i = 0; i < COUNT(args->spans); i++) {
+        blocks += CEIL_DIV(args->spans[i].quads, TRAIN_CHECKSUM_BLOCK);
+        quads += args->spans[i].quads;
+    }
+    launch_kernel(queue, KERNEL(checksum, args), blocks, TRAIN_CHECKSUM_THREADS,
+                  8.0 * (double)quads, e);
 }

@@ -20,6 +20,8 @@ void train_enqueue_squares(struct queue *queue, const struct train_squares_args 
 void train_enqueue_total(struct queue *queue, const struct train_total_args *args, struct err *e);
 void train_enqueue_adam(struct queue *queue, const struct train_adam_args *args, struct err *e);
 void train_enqueue_hash(struct queue *queue, const struct train_hash_args *args, struct err *e);
+void train_enqueue_checksum(struct queue *queue, const struct train_checksum_args *args,
+                            struct err *e);
 
 /* These two choose `groups`, and add up the parts. `d_bias_before` may be NULL. */
 void train_enqueue_norm_backward(struct queue *queue, struct train_norm_backward_args args,

@@ -90,9 +90,12 @@ uint64_t trainer_bytes(const struct gpt_shape *shape, bool on_gpu)
 
 static void make_slots(struct trainer *t, struct device *device, struct err *e)
 {
+    size_t checksum_bytes = trainer_operation_count(t) * sizeof *t->checksums;
+    t->checksums = device_alloc(device, MEMORY_DEVICE, checksum_bytes, e);
     for (struct trainer_slot *slot = t->slots; slot < t->slots + SLOTS; slot++) {
         slot->batch = device_alloc(device, MEMORY_PINNED, t->rows * sizeof *slot->batch, e);
         slot->loss = device_alloc(device, MEMORY_PINNED, sizeof *slot->loss, e);
+        slot->checksums = device_alloc(device, MEMORY_PINNED, checksum_bytes, e);
         slot->began = stamp_create(device, e);
         slot->forward_done = stamp_create(device, e);
         slot->backward_done = stamp_create(device, e);
@@ -119,6 +122,7 @@ struct trainer *trainer_create(struct device *device, const struct trainer_reque
                 format_bytes(MIN(room, available)).text);
     t->queue = queue_create(device, e);
     t->layers = xcalloc((size_t)request->shape.layers, sizeof *t->layers);
+    t->operations = xcalloc(trainer_operation_count(t), sizeof *t->operations);
     lay_out(t, device_alloc(device, MEMORY_DEVICE, needed, e));
     make_slots(t, device, e);
     products_plan(t, e);
@@ -131,7 +135,9 @@ struct trainer *trainer_create(struct device *device, const struct trainer_reque
 
 void trainer_free(struct trainer *t)
 {
-    if (t)
-        free(t->layers);
+    if (!t)
+        return;
+    free(t->layers);
+    free(t->operations);
     free(t);
 }

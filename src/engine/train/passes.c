@@ -11,7 +11,7 @@ static void linear_forward(struct trainer *t, enum linear linear, int64_t layer,
     operands.a = tensor_in(t, t->weights, weight_of[linear], layer);
     if (linear != LINEAR_HEAD)
         operands.bias = tensor_in(t, t->weights, weight_of[linear] + 1, layer);
-    product_enqueue(t, linear, FORWARD, operands, e);
+    product_enqueue(t, linear, FORWARD, layer, operands, e);
 }
 
 /* The weight's gradient comes first, so `d_input` may be the input itself. Of the biases, only that
@@ -29,8 +29,8 @@ static void linear_backward(struct trainer *t, enum linear linear, int64_t layer
         to_input.aux = t->layers[layer].raised;
         to_input.bias = tensor_in(t, t->gradients, TENSOR_IN_BIAS, layer);
     }
-    product_enqueue(t, linear, TO_WEIGHT, to_weight, e);
-    product_enqueue(t, linear, TO_INPUT, to_input, e);
+    product_enqueue(t, linear, TO_WEIGHT, layer, to_weight, e);
+    product_enqueue(t, linear, TO_INPUT, layer, to_input, e);
 }
 
 /* One of the model's norms. Backward finds the gradient of `out` in its place. */
@@ -47,17 +47,32 @@ static struct train_norm_args norm_of(const struct trainer *t, enum gpt_tensor g
     return (struct train_norm_args){t->normed, t->output, weights, t->moments, t->rows, t->width};
 }
 
+static struct trainer_operation norm_operation(enum gpt_tensor gains, int64_t layer, bool backward)
+{
+    static const char *const names[][2] = {{"norm1.forward", "norm1.backward"},
+                                           {"norm2.forward", "norm2.backward"},
+                                           {"last_norm.forward", "last_norm.backward"}};
+    int norm = gains == TENSOR_NORM1 ? 0 : gains == TENSOR_NORM2 ? 1 : 2;
+    return (struct trainer_operation){.name = names[norm][backward],
+                                      .layer = gains == TENSOR_LAST_NORM ? -1 : layer};
+}
+
 static void norm_forward(struct trainer *t, enum gpt_tensor gains, int64_t layer, struct err *e)
 {
     struct train_norm_args args = norm_of(t, gains, layer);
     announce(t, "norm", e);
     train_enqueue_norm(t->queue, &args, e);
+    checksum_add(
+        t, norm_operation(gains, layer, false),
+        OUTPUTS(output_of(t, args.out, t->rows), {args.moments, t->rows * sizeof *args.moments}),
+        e);
 }
 
 static void norm_backward(struct trainer *t, enum gpt_tensor gains, int64_t layer,
                           void *d_bias_before, struct err *e)
 {
     struct train_norm_args norm = norm_of(t, gains, layer);
+    void *d_weights = tensor_in(t, t->gradients, gains, layer);
     announce(t, "norm backward", e);
     train_enqueue_norm_backward(
         t->queue,
@@ -70,12 +85,16 @@ static void norm_backward(struct trainer *t, enum gpt_tensor gains, int64_t laye
                                           .rows = t->rows,
                                           .width = t->width,
                                           .adds = gains != TENSOR_LAST_NORM},
-        tensor_in(t, t->gradients, gains, layer), d_bias_before, e);
+        d_weights, d_bias_before, e);
+    checksum_add(t, norm_operation(gains, layer, true),
+                 OUTPUTS(output_of(t, t->d_stream, t->rows), output_of(t, d_weights, 2),
+                         output_of(t, d_bias_before, 1)),
+                 e);
 }
 
-static void attend(struct trainer *t, enum attention_pass pass, const struct trainer_layer *l,
-                   struct err *e)
+static void attend(struct trainer *t, enum attention_pass pass, int64_t layer, struct err *e)
 {
+    const struct trainer_layer *l = &t->layers[layer];
     static const char *const names[] = {"attention", "attention to queries", "attention to keys"};
     const struct gpt_shape *shape = &t->request.shape;
     struct attention_args args = {.out = l->attended,
@@ -90,6 +109,13 @@ static void attend(struct trainer *t, enum attention_pass pass, const struct tra
                                   .head = (uint32_t)(shape->width / shape->heads)};
     announce(t, names[pass], e);
     attention_enqueue(t->queue, pass, &args, t->request.mma_sync, e);
+    uint64_t level_bytes = (uint64_t)shape->heads * t->rows * sizeof *l->levels;
+    if (pass == ATTENTION_FORWARD)
+        checksum_add(t, (struct trainer_operation){.name = "attention.forward", .layer = layer},
+                     OUTPUTS(output_of(t, args.out, t->rows), {l->levels, level_bytes}), e);
+    if (pass == ATTENTION_KEYS)
+        checksum_add(t, (struct trainer_operation){.name = "attention.backward", .layer = layer},
+                     OUTPUTS(output_of(t, args.d_qkv, 3 * (uint64_t)t->rows)), e);
 }
 
 static struct train_embed_args embedding(const struct trainer *t, void *stream, void *array)
@@ -110,7 +136,7 @@ static void layer_forward(struct trainer *t, int64_t i, struct err *e)
     void *output = i + 1 < t->request.shape.layers ? l[1].input : t->output;
     norm_forward(t, TENSOR_NORM1, i, e);
     linear_forward(t, LINEAR_QKV, i, (struct gemm_operands){.b = l->normed1, .d = l->qkv}, e);
-    attend(t, ATTENTION_FORWARD, l, e);
+    attend(t, ATTENTION_FORWARD, i, e);
     linear_forward(t, LINEAR_PROJECTION, i,
                    (struct gemm_operands){.b = l->attended, .c = l->input, .d = l->middle}, e);
     norm_forward(t, TENSOR_NORM2, i, e);
@@ -125,6 +151,8 @@ void pass_forward(struct trainer *t, struct err *e)
     struct train_embed_args embed = embedding(t, t->layers[0].input, t->weights);
     announce(t, "embedding", e);
     train_enqueue_embed(t->queue, &embed, e);
+    checksum_add(t, (struct trainer_operation){.name = "embedding.forward", .layer = -1},
+                 OUTPUTS(output_of(t, embed.stream, t->rows)), e);
     for (int64_t i = 0; i < t->request.shape.layers; i++)
         layer_forward(t, i, e);
     norm_forward(t, TENSOR_LAST_NORM, 0, e);
@@ -136,6 +164,10 @@ void pass_forward(struct trainer *t, struct err *e)
                        e);
     train_enqueue_total(
         t->queue, &(struct train_total_args){t->loss, t->losses, t->rows, 1 / (float)t->rows}, e);
+    checksum_add(t, (struct trainer_operation){.name = "loss", .layer = -1},
+                 OUTPUTS({t->logits, (uint64_t)t->request.shape.vocabulary * t->rows * t->element},
+                         {t->losses, t->rows * sizeof *t->losses}),
+                 e);
 }
 
 static void *d_last_bias(const struct trainer *t, int64_t layer)
@@ -150,8 +182,8 @@ static void layer_backward(struct trainer *t, int64_t i, struct err *e)
     linear_backward(t, LINEAR_IN, i, l->normed2, l->activated, l->normed2, e);
     norm_backward(t, TENSOR_NORM2, i, tensor_in(t, t->gradients, TENSOR_PROJECTION_BIAS, i), e);
     linear_backward(t, LINEAR_PROJECTION, i, l->attended, t->d_stream, l->normed2, e);
-    attend(t, ATTENTION_QUERIES, l, e);
-    attend(t, ATTENTION_KEYS, l, e);
+    attend(t, ATTENTION_QUERIES, i, e);
+    attend(t, ATTENTION_KEYS, i, e);
     linear_backward(t, LINEAR_QKV, i, l->normed1, l->activated, l->normed1, e);
     norm_backward(t, TENSOR_NORM1, i, d_last_bias(t, i - 1), e);
 }
@@ -191,6 +223,8 @@ void pass_backward(struct trainer *t, bool reduce, struct err *e)
     struct train_embed_args embed = embedding(t, t->d_stream, t->gradients);
     announce(t, "embedding", e);
     train_enqueue_embed_backward(t->queue, &embed, e);
+    checksum_add(t, (struct trainer_operation){.name = "embedding.backward", .layer = -1},
+                 OUTPUTS({t->gradients, end * t->element}), e);
     if (reduce)
         sum_over_ranks(t, 0, end, e);
 }
@@ -199,4 +233,6 @@ void pass_await_sums(struct trainer *t, struct err *e)
 {
     queue_stamp(t->request.peers.queue, t->marks[1], e);
     queue_after(t->queue, t->marks[1], e);
+    checksum_add(t, (struct trainer_operation){"all-reduce", .layer = -1, .collective = true},
+                 OUTPUTS({t->gradients, t->parameters * t->element}), e);
 }

@@ -4,6 +4,9 @@
 #include "engine/train/state.h"
 
 #define WORTH_CHANGING 0.99 /* of the time of the library's first choice */
+#define WORTH_TRYING 1.05   /* of the best time so far */
+#define SURE_TRIALS 2       /* the first may include the loading of a kernel */
+#define CHOICE_BITS 4
 
 static const char *const names[LINEARS][DIRECTIONS] = {
     {"qkv.forward", "qkv.input", "qkv.weight"},
@@ -98,6 +101,22 @@ static void enqueue_candidate(struct trainer *t, const struct trainer_product *p
     finish_plain(t, fusion, operands, e);
 }
 
+static double best_trial_s(const struct trainer_product *p, int candidate, int rounds)
+{
+    double best_s = INFINITY;
+    for (int round = 0; round < rounds; round++)
+        best_s = fmin(best_s, p->trials_s[candidate][round]);
+    return best_s;
+}
+
+static bool has_lost(const struct trainer_product *p, int candidate, int rounds)
+{
+    for (int other = 0; other < p->candidates && rounds >= SURE_TRIALS; other++)
+        if (best_trial_s(p, candidate, rounds) > WORTH_TRYING * best_trial_s(p, other, rounds))
+            return true;
+    return false;
+}
+
 /* No product writes over what it reads, so one can be repeated where it stands. The candidates take
  * turns, spread over the layers, so that a drifting clock touches all alike. */
 static void try_candidates(struct trainer *t, struct trainer_product *p, int calls,
@@ -106,7 +125,11 @@ static void try_candidates(struct trainer *t, struct trainer_product *p, int cal
 {
     int all = p->candidates * TRIALS;
     for (int left = CEIL_DIV(all, calls); left && p->tried < all; left--, p->tried++) {
-        int candidate = p->tried % p->candidates;
+        int candidate = p->tried % p->candidates, round = p->tried / p->candidates;
+        if (has_lost(p, candidate, round)) {
+            p->trials_s[candidate][round] = best_trial_s(p, candidate, round);
+            continue;
+        }
         queue_stamp(t->queue, t->marks[0], e);
         if (err_failed(e))
             return;
@@ -115,12 +138,28 @@ static void try_candidates(struct trainer *t, struct trainer_product *p, int cal
         if (refused)
             err_clear(e);
         queue_stamp(t->queue, t->marks[1], e);
-        p->trials_s[candidate][p->tried / p->candidates] =
+        p->trials_s[candidate][round] =
             refused ? INFINITY : stamp_elapsed_s(t->marks[0], t->marks[1], e);
     }
 }
 
-void product_enqueue(struct trainer *t, enum linear linear, enum direction direction,
+/* Backward, `bias` is a gradient: of the product's rows for a weight, and else of its columns. */
+static void add_checksum(struct trainer *t, enum linear linear, enum direction direction,
+                         int64_t layer, const struct gemm_operands *o, struct err *e)
+{
+    struct gemm_problem problem = problem_of(t, linear, direction);
+    uint64_t bytes = (uint64_t)(problem.m * problem.n) * t->element;
+    uint64_t bias_bytes = (uint64_t)(direction == TO_WEIGHT ? problem.n : problem.m) * t->element;
+    struct trainer_output second = {o->bias, o->bias ? bias_bytes : 0};
+    if (direction == FORWARD)
+        second = (struct trainer_output){o->aux, o->aux ? bytes : 0};
+    checksum_add(t,
+                 (struct trainer_operation){.name = names[linear][direction],
+                                            .layer = linear == LINEAR_HEAD ? -1 : layer},
+                 OUTPUTS({o->d, bytes}, second), e);
+}
+
+void product_enqueue(struct trainer *t, enum linear linear, enum direction direction, int64_t layer,
                      struct gemm_operands operands, struct err *e)
 {
     struct trainer_product *p = &t->products[linear][direction];
@@ -132,6 +171,7 @@ void product_enqueue(struct trainer *t, enum linear linear, enum direction direc
                        &operands, e);
     announce(t, names[linear][direction], e);
     enqueue_candidate(t, p, t->choosing == USE_CHOSEN ? p->chosen : 0, fusion, &operands, e);
+    add_checksum(t, linear, direction, layer, &operands, e);
 }
 
 void products_choose(struct trainer *t)
@@ -146,6 +186,45 @@ void products_choose(struct trainer *t)
                 p->chosen = candidate;
             }
         }
+    }
+}
+
+static uint64_t hash_text(uint64_t hash, const char *text)
+{
+    for (; *text; text++)
+        hash = mix64(hash + (unsigned char)*text);
+    return hash;
+}
+
+uint64_t trainer_kind(const struct trainer *t)
+{
+    const struct device_info *info = device_info(queue_device(t->queue));
+    const char *const texts[] = {info->name, info->arch, trainer_library(t), ASSAY_VERSION};
+    uint64_t kind = 2 * (uint64_t)info->units + t->request.mma_sync;
+    for (size_t i = 0; i < COUNT(texts); i++)
+        kind = hash_text(kind, texts[i]);
+    for (int i = 0; i < LINEARS * DIRECTIONS; i++)
+        kind = mix64(kind + (uint64_t)t->products[i / DIRECTIONS][i % DIRECTIONS].candidates);
+    return kind;
+}
+
+uint64_t trainer_algorithms(const struct trainer *t)
+{
+    _Static_assert(2 * MOST_ALGORITHMS < 1 << CHOICE_BITS &&
+                       LINEARS * DIRECTIONS * CHOICE_BITS <= 64,
+                   "the choices fit in a word");
+    uint64_t algorithms = 0;
+    for (int i = 0; i < LINEARS * DIRECTIONS; i++)
+        algorithms |= (uint64_t)t->products[i / DIRECTIONS][i % DIRECTIONS].chosen
+                      << CHOICE_BITS * i;
+    return algorithms;
+}
+
+void trainer_use_algorithms(struct trainer *t, uint64_t algorithms)
+{
+    for (int i = 0; i < LINEARS * DIRECTIONS; i++, algorithms >>= CHOICE_BITS) {
+        struct trainer_product *p = &t->products[i / DIRECTIONS][i % DIRECTIONS];
+        p->chosen = (int)(algorithms % (1 << CHOICE_BITS)) % p->candidates;
     }
 }
 

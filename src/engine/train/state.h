@@ -30,8 +30,9 @@ struct trainer_layer {
 };
 
 struct trainer_slot {
-    struct train_token *batch; /* pinned, as is the loss */
+    struct train_token *batch; /* pinned, as are the next two */
     float *loss;
+    uint64_t *checksums;
     struct stamp *began, *forward_done, *backward_done, *ended;
 };
 
@@ -56,6 +57,11 @@ struct trainer {
     float *deltas, *parts, *square_parts, *losses, *loss, *squares;
     unsigned long long *hash;
 
+    unsigned long long *checksums; /* of the step in hand, by operation */
+    struct trainer_operation *operations;
+    size_t operations_done;
+    uint64_t *step_hashes; /* NULL unless steps are hashed */
+
     struct trainer_product products[LINEARS][DIRECTIONS];
     enum trainer_tuning choosing;
     struct trainer_slot slots[SLOTS];
@@ -77,10 +83,29 @@ static inline void *tensor_in(const struct trainer *t, void *array, enum gpt_ten
     return (char *)array + gpt_span_of(&t->request.shape, tensor, layer).first * t->element;
 }
 
+/* checksums.c. An operation ends with a note of what it wrote: up to three arrays, of which the
+ * largest comes first. */
+struct trainer_output {
+    const void *start;
+    uint64_t bytes;
+};
+
+#define OUTPUTS(...) ((const struct trainer_output[TRAIN_CHECKSUM_SPANS]){__VA_ARGS__})
+
+void checksum_add(struct trainer *t, struct trainer_operation operation,
+                  const struct trainer_output outputs[TRAIN_CHECKSUM_SPANS], struct err *e);
+
+/* `widths` rows of the model's width. */
+static inline struct trainer_output output_of(const struct trainer *t, const void *start,
+                                              uint64_t widths)
+{
+    return (struct trainer_output){start, start ? widths * t->width * t->element : 0};
+}
+
 /* products.c */
 void products_plan(struct trainer *t, struct err *e);
 void products_choose(struct trainer *t);
-void product_enqueue(struct trainer *t, enum linear linear, enum direction direction,
+void product_enqueue(struct trainer *t, enum linear linear, enum direction direction, int64_t layer,
                      struct gemm_operands operands, struct err *e);
 
 /* passes.c. Forward leaves the mean loss. With `reduce`, backward starts to sum the gradients over

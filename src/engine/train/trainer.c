@@ -60,6 +60,8 @@ static void update(struct trainer *t, struct err *e)
         t->queue,
         &(struct train_total_args){t->squares, t->square_parts, TRAIN_SQUARE_PARTS, share * share},
         e);
+    checksum_add(t, (struct trainer_operation){.name = "clipping", .layer = -1},
+                 OUTPUTS({t->square_parts, TRAIN_SQUARE_PARTS * sizeof *t->square_parts}), e);
     struct train_adam_args adam = {
         .master = t->master,
         .first = t->first,
@@ -74,6 +76,10 @@ static void update(struct trainer *t, struct err *e)
         .second_correction = (float)(1 / (1 - pow(TRAIN_BETA2, steps)))};
     announce(t, "adam", e);
     train_enqueue_adam(t->queue, &adam, e);
+    checksum_add(t, (struct trainer_operation){.name = "adam", .layer = -1},
+                 OUTPUTS({t->master, t->parameters * sizeof *t->master},
+                         {t->weights, t->on_gpu ? t->parameters * t->element : 0}),
+                 e);
 }
 
 static uint64_t hash_of(struct trainer *t, const void *array, size_t element, struct err *e)
@@ -95,6 +101,7 @@ uint64_t trainer_weights_hash(struct trainer *t, struct err *e)
 static void pass_alone(struct trainer *t, enum trainer_tuning choosing, struct err *e)
 {
     t->choosing = choosing;
+    t->operations_done = 0;
     load_batch(t, t->slots, 0, 0, e);
     pass_forward(t, e);
     pass_backward(t, false, e);
@@ -108,19 +115,22 @@ uint64_t trainer_probe(struct trainer *t, bool tuned, struct err *e)
     return hash_of(t, t->gradients, t->element, e);
 }
 
-void trainer_tune(struct trainer *t, struct err *e)
+uint64_t trainer_tune(struct trainer *t, struct err *e)
 {
     if (err_failed(e))
-        return;
+        return 0;
     pass_alone(t, TRY_ALL, e);
-    if (queue_wait(t->queue, e) == ST_OK)
+    uint64_t hash = hash_of(t, t->gradients, t->element, e);
+    if (!err_failed(e))
         products_choose(t);
+    return hash;
 }
 
 void trainer_rehearse(struct trainer *t, struct err *e)
 {
     if (err_failed(e))
         return;
+    t->operations_done = 0;
     update(t, e);
     trainer_reset(t, e);
     queue_wait(t->queue, e);
@@ -141,7 +151,11 @@ static void enqueue_step(struct trainer *t, struct trainer_slot *slot, struct li
                          struct err *e)
 {
     const struct communicator *peers = t->request.peers.communicator;
-    load_batch(t, slot, peers ? peers->rank : 0, t->step, e);
+    size_t checksum_bytes = trainer_operation_count(t) * sizeof *t->checksums;
+    load_batch(t, slot, peers && !t->request.lockstep ? peers->rank : 0, t->step, e);
+    t->operations_done = 0;
+    if (t->step_hashes)
+        queue_set(t->queue, t->checksums, 0, checksum_bytes, e);
     queue_stamp(t->queue, slot->began, e);
     pass_forward(t, e);
     queue_stamp(t->queue, slot->forward_done, e);
@@ -152,6 +166,8 @@ static void enqueue_step(struct trainer *t, struct trainer_slot *slot, struct li
         pass_await_sums(t, e);
     update(t, e);
     queue_copy(t->queue, slot->loss, t->loss, sizeof *slot->loss, e);
+    if (t->step_hashes)
+        queue_copy(t->queue, slot->checksums, t->checksums, checksum_bytes, e);
     queue_stamp(t->queue, slot->ended, e);
 }
 
@@ -164,6 +180,7 @@ void trainer_run(struct trainer *t, size_t count, struct step_result *out,
         return;
     const struct operation_caller *peers = &t->request.peers;
     struct listener listener = {progress, state};
+    size_t operations = trainer_operation_count(t), first = (size_t)t->step;
     t->choosing = USE_CHOSEN;
     queue_stamp(t->queue, t->slots[SLOTS - 1].ended, e);
     enqueue_step(t, t->slots, listener, e);
@@ -179,6 +196,9 @@ void trainer_run(struct trainer *t, size_t count, struct step_result *out,
         if (peers->communicator && !err_failed(e))
             peers->transport->poll(peers->communicator, e);
         out[i].loss = err_failed(e) ? NAN : *slot->loss;
+        if (t->step_hashes && !err_failed(e))
+            memcpy(t->step_hashes + (first + i) * operations, slot->checksums,
+                   operations * sizeof *slot->checksums);
         tell(listener, true, e);
     }
 }

@@ -13,6 +13,7 @@ struct trainer_request {
     struct gpt_shape shape;
     uint64_t seed;
     bool mma_sync; /* attention leaves wgmma unused */
+    bool lockstep; /* every rank takes rank 0's batches */
     struct operation_caller
         peers; /* for the all-reduce; no communicator for a rank that is alone */
 };
@@ -33,9 +34,15 @@ void trainer_reset(struct trainer *trainer, struct err *e);
  * unless `tuned`. Returns their hash. */
 uint64_t trainer_probe(struct trainer *trainer, bool tuned, struct err *e);
 
-/* Times the library's algorithms and fused epilogues where they stand in a step, and keeps the
- * fastest for each product. Once. */
-void trainer_tune(struct trainer *trainer, struct err *e);
+/* A probe that also times the library's algorithms and fused epilogues where they stand in a step,
+ * and keeps the fastest for each product. Once. */
+uint64_t trainer_tune(struct trainer *trainer, struct err *e);
+
+/* Trainers of one kind have the same model of device, library and candidates for each product.
+ * With the same algorithms too, they get the same bits. */
+uint64_t trainer_kind(const struct trainer *trainer);
+uint64_t trainer_algorithms(const struct trainer *trainer);
+void trainer_use_algorithms(struct trainer *trainer, uint64_t algorithms);
 
 /* After a probe, runs the optimiser and resets. Every kernel has then been loaded: loading one can
  * wait for an all-reduce, which may be waiting for another rank of this process. */
@@ -55,6 +62,20 @@ void trainer_run(struct trainer *trainer, size_t count, struct step_result *out,
                  trainer_progress *progress, void *state, struct err *e);
 
 uint64_t trainer_weights_hash(struct trainer *trainer, struct err *e);
+
+/* A step's operations, in their order. Each is known once a step has been hashed. */
+struct trainer_operation {
+    const char *name;
+    int64_t layer; /* -1 outside the layers */
+    bool collective;
+};
+
+size_t trainer_operation_count(const struct trainer *trainer);
+struct trainer_operation trainer_operation(const struct trainer *trainer, size_t index);
+
+/* From now on, step s leaves in row s of `hashes` a hash of what each operation wrote. NULL ends
+ * that. */
+void trainer_hash_steps(struct trainer *trainer, uint64_t *hashes);
 
 /* For comparing and profiling. */
 
