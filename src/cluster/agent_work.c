@@ -86,6 +86,15 @@ static bool concerns_equipment(const struct finding *finding)
                                                  : !strncmp(finding->check, "inventory/", 10));
 }
 
+static bool is_located(const struct run *run, const struct finding *finding)
+{
+    for (const struct event *event = run->events; event < run->events + run->event_count; event++)
+        if (same_text(event->bench, finding->check) && same_text(event->part, finding->part) &&
+            json_get_bool(event->detail, "located"))
+            return true;
+    return false;
+}
+
 static json_object *digest_problems(const struct node_verdict *node, const char *bench)
 {
     json_object *problems = json_object_new_array();
@@ -105,6 +114,8 @@ static json_object *digest_problems(const struct node_verdict *node, const char 
         json_set(problem, "far", agent_end_of(node->newest, finding->peer));
         if (own)
             json_set_bool(problem, "own", true);
+        if (is_located(node->newest, finding))
+            json_set_bool(problem, "located", true);
         if (own || json_get(problem, "near") || finding->shortfall > 0 ||
             strstr(finding->check, "/sockets")) {
             json_set_text(problem, "cause", finding->cause);

@@ -111,6 +111,7 @@ struct head_problem head_problem_at(const struct head_report *report, size_t ind
     bool failed = same_text(json_get_text(json, "status"), grade_name(GRADE_FAIL));
     return (struct head_problem){failed ? GRADE_FAIL : GRADE_INCOMPLETE,
                                  json_get_bool(json, "own"),
+                                 json_get_bool(json, "located"),
                                  json_get_text(json, "check"),
                                  json_get_text(json, "part"),
                                  json_get_text(json, "message"),

@@ -62,7 +62,8 @@ struct head_end {
 
 struct head_problem {
     enum grade grade;
-    bool own; /* it is this node's, whatever its team did */
+    bool own;     /* it is this node's, whatever its team did */
+    bool located; /* wrong data that the benchmark has traced to its part */
     const char *check, *part, *message, *cause, *action;
     struct head_end ends[2]; /* its part and its peer, where they stand for ranks */
 };

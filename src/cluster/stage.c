@@ -53,18 +53,20 @@ static void add_evidence(struct evidence *to, enum grade grade, uint64_t rails, 
     to->rails |= rails;
 }
 
-/* Copies between all pairs say whose GPU is at fault, which needs no search. False if they do not.
- */
+/* Copies between all pairs, and ranks that compare their results, say whose GPU is at fault. That
+ * needs no search, which would miss a fault that strikes once. False if they do not. */
 static bool take_named(struct stage_state *s, struct cluster_team team, struct head_problem problem,
                        bool fresh)
 {
     const struct head_end *near = &problem.ends[0], *far = &problem.ends[1];
-    if (s->plan->kind != STAGE_DOMAIN_COPIES || problem.own || problem.grade != GRADE_FAIL ||
-        !near->device || near->rank >= team.count || far->rank >= team.count)
+    if ((s->plan->kind != STAGE_DOMAIN_COPIES && !problem.located) || problem.own ||
+        problem.grade != GRADE_FAIL || !near->device || near->rank >= team.count ||
+        far->rank >= team.count)
         return false;
     uint32_t host = team.hosts[near->rank], other = far->device ? team.hosts[far->rank] : host;
     size_t count = s->told.count;
     s->named[host] = s->named[other] = true;
+    s->c->out[host] |= problem.located; /* its team measured nothing, and runs again without it */
     if (map_get_or_set(
             &s->told,
             KEY(s->c->names[host], near->device, s->c->names[other], far->device, problem.check),

@@ -1,6 +1,11 @@
 """`train --lockstep` with real arithmetic, on posed GPUs with a scripted clock."""
 
+import json
+import shutil
+
 import pytest
+from cluster_runs import BRIEF, findings, host_lists, measured, write_program, write_suite
+from conftest import ROOT, need
 from standin.node import make_node
 from train_rig import Run, flip
 
@@ -101,3 +106,31 @@ def test_sums_that_change_on_all_ranks_in_a_replay_blame_none(train):
     run = train(other_model=[2], faults=[flip("collective/host", call=2 * 4)])
     (finding,) = run.findings
     assert run.status == 3 and not run.mismatches and "other sums in step 4" in finding["message"]
+
+
+@pytest.mark.heavy
+def test_a_cluster_blames_the_one_gpu_that_erred_once(assay, build, tmp_path):
+    need(shutil.which("pdsh"), "pdsh")
+    hosts = [f"127.0.0.{number}" for number in (1, 2, 3)]
+    for number, host in enumerate(hosts):
+        node = make_node(tmp_path / host, 2, number)
+        node.switches = []
+        env = node.env() | {"STANDIN_HOST": f"n{number}"}
+        (tmp_path / host / "env").write_text("".join(f"{k}='{v}'\n" for k, v in env.items()))
+    launcher = tmp_path / "launch"
+    launcher.write_text(f'#!/bin/sh\nset -a; . {tmp_path}/$3/env\nexec pdsh -R exec "$@"\n')
+    launcher.chmod(0o755)
+    script = f"""if [ "$STANDIN_HOST $2" = "n1 do=train" ] && mkdir {tmp_path}/struck; then
+        export ASSAY_FAULTS='{json.dumps([product(6, 8, part="gpu1")])}'
+    fi"""
+    program = write_program(tmp_path, build / "tests" / "assay-faulty", script)
+    options = {"layers": 1, "vocabulary": 64, "batch": 1, "steps": 10, "lockstep": True}
+    suite = write_suite(tmp_path, {"bench": "train", "options": options})
+    args = ["--hosts", ",".join(hosts), "--launcher=pdsh", "--launch-with", launcher, *BRIEF]
+    args += ["--program", program, "--limits", ROOT / "tests/faulty/limits.yaml", "-o", "out"]
+    done = assay("cluster", suite, *args, "--skip=tcp,collective")
+    assert findings(done) == {(hosts[1], "FAIL", "training/gpu", "gpu1", None)}, done.stderr
+    assert host_lists(tmp_path / "out") == ([hosts[0], hosts[2]], [hosts[1]], [])
+    assert done.returncode == 1 and "rank 3 (gpu1" in done.stdout
+    assert "on n1) first differed from the rest in step 6, at out.weight of layer 1" in done.stdout
+    assert ("train", "all") in measured(tmp_path / "out", hosts[2])

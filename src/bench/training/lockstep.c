@@ -232,6 +232,7 @@ void lockstep_blame(const struct lockstep *l, struct job *job, struct err *e)
 {
     if (err_failed(e) || !l->comm->reports)
         return;
+    ranks_watch(l->comm->ranks, PHASE, l->comm->request.timeout_s);
     const struct lockstep_difference *d = replay_names_ranks(l) ? &l->in_replay : &l->among_ranks;
     /* Ranks of several kinds add different gradients, in an order that the library may change. */
     if (!d->votes)
