@@ -1,9 +1,12 @@
 #include "cluster/agent.h"
 
 #include <arpa/inet.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <netdb.h>
+#include <poll.h>
+#include <pthread.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -256,6 +259,15 @@ static int speak_for(const struct order *order, bool private_came, int argc, cha
     return !a.heard; /* the child dies with us */
 }
 
+/* When `kubectl exec` ends, its process lives on, and only its input is closed. The child dies with
+ * us, and so frees the GPUs for the next launch. */
+static void *end_with_input(void *unused)
+{
+    (void)unused;
+    TEMP_FAILURE_RETRY(poll(&(struct pollfd){STDIN_FILENO, .events = POLLRDHUP}, 1, -1));
+    _exit(1);
+}
+
 int agent_main(int argc, char **argv, agent_follower *take_part, struct err *e)
 {
     bool is_child = getenv(WORKING_VARIABLE);
@@ -265,6 +277,9 @@ int agent_main(int argc, char **argv, agent_follower *take_part, struct err *e)
     if (!is_child)
         signal(SIGPIPE, SIG_IGN);
     bool private_came = !is_child && add_private(words);
+    if (!is_child && json_get(words, "input") &&
+        pthread_create(&(pthread_t){0}, NULL, end_with_input, NULL) != 0)
+        err_set(e, ST_SYSTEM, "cannot start a thread");
     if (order_from_words(words, &order, e) == ST_OK)
         status = is_child ? agent_work(&order, take_part, e)
                           : speak_for(&order, private_came, argc, argv);

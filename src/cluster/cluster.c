@@ -3,6 +3,8 @@
 #include <fnmatch.h>
 #include <string.h>
 
+#include "cluster/kubectl.h"
+#include "cluster/pods.h"
 #include "cluster/run.h"
 #include "report/fleet.h"
 
@@ -115,7 +117,10 @@ static int run_phases(struct cluster_run *c, struct err *e)
                  c->count, c->count == 1 ? "" : "s", launcher_names[c->launcher.kind],
                  c->stored ? "in" : "into", writer_folder(c->writer));
     spine_phase_store(c);
-    nodes_call_roll(c);
+    if (c->pods)
+        pods_start(c);
+    if (!cluster_stopped(c))
+        nodes_call_roll(c);
     if (c->stored && !finished && c->launcher.kind == LAUNCHER_SLURM)
         wait_for_prologs(c);
     c->pool.first_patience_s = 0;
@@ -144,6 +149,7 @@ static int run_phases(struct cluster_run *c, struct err *e)
     if (!cluster_stopped(c) && !finished)
         end_runs(c);
     display_end(&c->display, NULL);
+    pods_remove(c);
     return verdict_deliver(c, e);
 }
 
@@ -193,6 +199,36 @@ static json_object *port_settings(void)
     return variables;
 }
 
+static enum status open_launcher(struct cluster_run *c, const struct cluster_plan *plan,
+                                 struct err *e)
+{
+    const struct launch_options *launch = &plan->launch, *asked = &c->request->asked.launch;
+    bool for_pods =
+        c->request->asked.options.selector || asked->image || asked->namespace || asked->pod_patch;
+    enum launcher_kind kind =
+        !launch->launcher && for_pods ? LAUNCHER_KUBERNETES : (enum launcher_kind)launch->launcher;
+    if (for_pods && kind != LAUNCHER_KUBERNETES)
+        return err_set(
+            e, ST_INPUT,
+            "--selector, --image, --namespace and --pod-patch are for --launcher kubernetes");
+    if (kind == LAUNCHER_KUBERNETES && !launch->image)
+        return err_set(e, ST_INPUT, "give --image: Assay's image, where the nodes can pull it");
+    if (launcher_open(kind, launch->command, launch->program, &c->launcher, e) == ST_OK &&
+        kind == LAUNCHER_KUBERNETES)
+        launcher_add_option(&c->launcher, "namespace", launch->namespace);
+    return e->status;
+}
+
+static enum status settle_by_selector(struct cluster_run *c, struct err *e)
+{
+    struct cluster_plan asked = c->request->asked;
+    if (open_launcher(c, &asked, e) == ST_OK && launcher_require(&c->launcher, e) == ST_OK &&
+        kubectl_select_nodes(&c->launcher, asked.options.selector, &asked.hosts, e) == ST_OK)
+        cluster_plan_settle(&asked, &c->plan, e);
+    hosts_free(&asked.hosts);
+    return e->status;
+}
+
 static enum status find_plan(struct cluster_run *c, struct err *e)
 {
     const struct cluster_request *request = c->request;
@@ -200,18 +236,21 @@ static enum status find_plan(struct cluster_run *c, struct err *e)
         return err_set(e, ST_INPUT, "--resume needs the run's folder, as in -o DIR");
     if (request->resume && (store_read(c, request->folder, e) != ST_OK || c->stored))
         return e->status;
+    if (request->asked.options.selector)
+        return settle_by_selector(c, e);
     if (request->asked.hosts.count)
         return cluster_plan_settle(&request->asked, &c->plan, e);
     if (request->resume)
         return err_set(e, ST_INPUT, "--resume: there is no run in %s", request->folder);
-    return err_set(e, ST_INPUT, "no hosts: give --hosts or --hostfile, or run it in an allocation");
+    return err_set(e, ST_INPUT,
+                   "no hosts: give --hosts, --hostfile or --selector, or run it in an allocation");
 }
 
 static enum status prepare(struct cluster_run *c, struct err *e)
 {
     const struct launch_options *launch = &c->plan.launch;
     if (find_plan(c, e) != ST_OK || spine_phase_read(c, e) != ST_OK ||
-        launcher_open(launch->launcher, launch->command, launch->program, &c->launcher, e) != ST_OK)
+        (!c->launcher.words && open_launcher(c, &c->plan, e) != ST_OK))
         return e->status;
     double patience_s = launch->patience_s ? launch->patience_s : USUAL_PATIENCE_S;
     c->count = c->plan.hosts.count;
@@ -233,6 +272,14 @@ static enum status prepare(struct cluster_run *c, struct err *e)
     return ST_OK;
 }
 
+/* A finished run launches nothing. */
+static enum status check_launcher(struct cluster_run *c, struct err *e)
+{
+    if (store_has_phase(c, "end") || launcher_require(&c->launcher, e) != ST_OK)
+        return e->status;
+    return c->launcher.kind == LAUNCHER_KUBERNETES ? pods_open(c, e) : check_allocation(c, e);
+}
+
 int cluster_execute(const struct cluster_request *request, struct err *e)
 {
     struct cluster_run c = {
@@ -243,13 +290,13 @@ int cluster_execute(const struct cluster_request *request, struct err *e)
         err_set(e, ST_INPUT, "--dry-run prints table or json, not %s", format);
     else if (prepare(&c, e) == ST_OK && request->dry_run)
         preview_print(&c, request->format);
-    else if (!err_failed(e) && (store_has_phase(&c, "end") || !launcher_require(&c.launcher, e)) &&
-             check_allocation(&c, e) == ST_OK && launch_pool_open(&c.pool, e) == ST_OK &&
-             store_begin(&c, e) == ST_OK)
+    else if (!err_failed(e) && check_launcher(&c, e) == ST_OK &&
+             launch_pool_open(&c.pool, e) == ST_OK && store_begin(&c, e) == ST_OK)
         status = run_phases(&c, e);
     store_close(&c);
     json_object_put(c.head.port_settings);
     head_free(&c.head);
+    pods_free(c.pods);
     launcher_close(&c.launcher);
     json_object_put(c.plan.common.variables);
     cluster_plan_free(&c.plan);

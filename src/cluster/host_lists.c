@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "cluster/placement.h"
 #include "cluster/run.h"
 #include "report/report.h"
 #include "report/text.h"
@@ -18,12 +19,15 @@ static const char *const list_names[] = {"good", "bad", "undecided"};
 static const struct finding *disqualification(const struct node_verdict *node, bool strict)
 {
     static const char *const absences[] = {CLUSTER_SUITE "/unreachable", CLUSTER_SUITE "/cut-off"};
+    bool excused = false; /* its pod was taken from it */
+    for (size_t i = 0; i < node->finding_count; i++)
+        excused |= !strcmp(node->findings[i].check, CLUSTER_SUITE "/" PLACEMENT_UNPLACED);
     for (size_t i = 0; i < node->finding_count; i++) {
         const struct finding *finding = &node->findings[i];
         if (grade_enforced(finding->grade, strict) == GRADE_FAIL &&
             !check_is_shared(finding->check))
             return finding;
-        for (size_t k = 0; k < COUNT(absences); k++)
+        for (size_t k = 0; !excused && k < COUNT(absences); k++)
             if (finding->grade == GRADE_INCOMPLETE && !strcmp(finding->check, absences[k]))
                 return finding;
     }

@@ -15,8 +15,10 @@
 #define PORTS_OF_SRUN 5 /* by version, slurm.conf(5) gives 4 or 5 for a step on one host */
 #define SCONTROL_S 10.0
 
-const char *const launcher_names[] = {"auto", "slurm", "mpi", "pdsh", "ssh", NULL};
-static const char *const usual_programs[] = {NULL, "srun", "mpirun", "pdsh", "ssh"};
+#define NAMES_WITHOUT_PODS "auto", "slurm", "mpi", "pdsh", "ssh"
+const char *const launcher_names[] = {NAMES_WITHOUT_PODS, "kubernetes", NULL};
+const char *const launcher_names_without_pods[] = {NAMES_WITHOUT_PODS, NULL};
+static const char *const usual_programs[] = {NULL, "srun", "mpirun", "pdsh", "ssh", "kubectl"};
 
 static enum launcher_kind guess(const char *program)
 {
@@ -203,7 +205,7 @@ static void move_secrets(struct launcher *launcher)
 enum status launcher_open(enum launcher_kind kind, const char *command, const char *program,
                           struct launcher *out, struct err *e)
 {
-    *out = (struct launcher){0};
+    *out = (struct launcher){.run = "RUN"};
     char *copy = xstrdup(command ? command : ""), *rest = copy;
     for (char *word; (word = strtok_r(rest, " \t", &rest));)
         *APPEND(out->words, out->word_count) = xstrdup(word);
@@ -216,6 +218,13 @@ enum status launcher_open(enum launcher_kind kind, const char *command, const ch
         return err_set(e, ST_INPUT, "--launch-with: expected the program first, as in '%s %s'",
                        usual_programs[out->kind], out->command);
 
+    if (out->kind == LAUNCHER_KUBERNETES &&
+        (site_says(out, "--token") || site_says(out, "--password")))
+        return err_set(
+            e, ST_INPUT,
+            "--launch-with is stored, and `ps` shows it; put credentials in a kubeconfig");
+
+    program = !program && out->kind == LAUNCHER_KUBERNETES ? "assay" : program;
     out->program = program ? xstrdup(program) : realpath("/proc/self/exe", NULL);
     if (!out->program)
         return err_set(e, ST_INPUT, "cannot tell where this program is; give --program");
@@ -242,11 +251,22 @@ void launcher_close(struct launcher *launcher)
     *launcher = (struct launcher){0};
 }
 
+void launcher_add_option(struct launcher *launcher, const char *name, const char *value)
+{
+    if (value)
+        *APPEND(launcher->words, launcher->word_count) = xformat("--%s=%s", name, value);
+}
+
+char *launcher_pod_name(const struct launcher *launcher, const char *host)
+{
+    return xformat("assay-%s-%s", launcher->run, host);
+}
+
 enum status launcher_require(const struct launcher *launcher, struct err *e)
 {
     if (process_is_installed(launcher->words[0]))
         return ST_OK;
-    return err_set(e, ST_INPUT, "%s is not installed; --launcher chooses slurm, mpi, pdsh or ssh",
+    return err_set(e, ST_INPUT, "%s is not installed; --launcher or --launch-with chooses another",
                    launcher->words[0]);
 }
 
@@ -262,7 +282,9 @@ static void add_launcher(struct launcher_command *command, const struct launcher
                          const struct hosts_entry *host)
 {
     char *target =
-        xformat("%s%s%s", text_or(host->user, ""), host->user ? "@" : "", hosts_target(host));
+        launcher->kind == LAUNCHER_KUBERNETES
+            ? launcher_pod_name(launcher, host->name)
+            : xformat("%s%s%s", text_or(host->user, ""), host->user ? "@" : "", hosts_target(host));
     for (size_t i = 0; i < launcher->word_count; i++)
         ADD(command, launcher->words[i]);
     if (launcher->kind == LAUNCHER_SLURM)
@@ -273,6 +295,8 @@ static void add_launcher(struct launcher_command *command, const struct launcher
         ADD(command, "--bind-to", "none", "-np", "1", "-host", target);
     else if (launcher->kind == LAUNCHER_SSH)
         ADD(command, "-T", "-oBatchMode=yes", target);
+    else if (launcher->kind == LAUNCHER_KUBERNETES)
+        ADD(command, "exec", "--stdin", "--container=" LAUNCHER_CONTAINER, target, "--");
     else
         ADD(command, "-N", "-w", target);
     free(target);
@@ -288,7 +312,9 @@ static bool is_private(const char *key, const char *value)
 struct launcher_command launcher_command(const struct launcher *launcher,
                                          const struct hosts_entry *host, const struct order *order)
 {
-    struct launcher_command command = {.by_variable = launcher && launcher->kind == LAUNCHER_PDSH};
+    struct launcher_command command = {.by_variable = launcher && launcher->kind == LAUNCHER_PDSH,
+                                       .holds_input =
+                                           launcher && launcher->kind == LAUNCHER_KUBERNETES};
     if (launcher)
         add_launcher(&command, launcher, host);
     ADD(&command, launcher ? launcher->program : "/proc/self/exe", "member");
@@ -303,6 +329,8 @@ struct launcher_command launcher_command(const struct launcher *launcher,
     }
     if (command.private_order)
         ADD(&command, "private=follows");
+    if (command.holds_input)
+        ADD(&command, "input=held");
     (void)APPEND(command.argv, command.count);
     json_object_put(words);
     return command;
@@ -336,13 +364,16 @@ enum status launcher_start(const struct launcher_command *command, struct child 
     /* Acceptance is often run by root, before a cluster has users. */
     const char *environment[] = {"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
                                  order, sending, NULL};
-    int input = command->private_order ? input_holding(command->private_order, e) : 0;
+    int input = command->holds_input     ? CHILD_SOCKET
+                : command->private_order ? input_holding(command->private_order, e)
+                                         : 0;
     struct process_request request = {.argv = (const char *const *)command->argv,
                                       .environment = environment,
                                       .input = input,
-                                      .output = CHILD_OUTPUT,
+                                      .output = command->holds_input ? CHILD_SOCKET : CHILD_OUTPUT,
                                       .errors = CHILD_ERRORS};
-    child_start(out, request, e);
+    if (child_start(out, request, e) == ST_OK && command->holds_input && command->private_order)
+        dprintf(out->output.fd, "%s\n", command->private_order);
     if (input > 0)
         close(input);
     free(sending);

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "cluster/pods.h"
 #include "cluster/run.h"
 #include "fleet/table.h"
 #include "record/reader.h"
@@ -60,12 +61,23 @@ static void take_answer(void *state, size_t team, struct head_report *report, bo
     c->out[host] = !report->answered;
     if (report->answered || !fresh)
         return;
-    err_set(&call->first_failure, ST_SYSTEM, "no node answers; for %s, %s", c->names[host],
-            text_or(report->trouble, "nothing was said"));
+    const struct placement *placement = pods_obstacle(c, host);
+    if (placement && placement->obstacle != PLACEMENT_NODE_DOWN) {
+        const struct placement_wording *wording = placement_wording(placement->obstacle);
+        blame(c, (struct cluster_team){&host, 1},
+              (struct cluster_finding){wording->grade, .scope = wording->scope,
+                                       .cause = wording->cause, .action = wording->action},
+              xstrdup(placement->message));
+        return;
+    }
+    const char *trouble = placement ? placement->message : report->trouble;
+    if (!placement)
+        err_set(&call->first_failure, ST_SYSTEM, "no node answers; for %s, %s", c->names[host],
+                text_or(trouble, "nothing was said"));
     char *message = call->troubles
                         ? xformat("lost in the phase '%s': %s; and it answers no call since",
-                                  call->phase, call->troubles[host])
-                        : xformat("it does not answer: %s", text_or(report->trouble, ""));
+                                  call->phase, placement ? trouble : call->troubles[host])
+                        : xformat("it does not answer: %s", text_or(trouble, ""));
     blame(c, (struct cluster_team){&host, 1}, call->troubles ? lost : unreachable, message);
 }
 
@@ -175,6 +187,11 @@ void nodes_call_back(struct cluster_run *c, const char *phase, char **troubles, 
 {
     if (c->doubted)
         doubt_launcher(c, troubles);
+    for (size_t host = 0; c->doubted && host < c->count; host++)
+        if (troubles[host]) {
+            pods_look(c);
+            break;
+        }
     c->doubted = 0;
     call_hosts(c, phase, troubles);
     for (size_t host = 0; host < c->count; host++) {

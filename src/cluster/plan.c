@@ -21,6 +21,8 @@ static const char *const fabric_names[] = {"auto", "rdma", "tcp", NULL};
 
 // clang-format off
 const struct opt plan_options[] = {
+    {.name = "selector", .type = OPT_TEXT, .offset = PLAN(selector), .value_name = "LABELS",
+     .help = "In place of hosts, the Kubernetes nodes that match, such as nvidia.com/gpu.present=true"},
     {.name = "pattern", .type = OPT_CHOICE, .offset = PLAN(pattern), .fallback = "auto",
      .choices = pattern_names, .help = "Who meets whom; auto is pair-wise up to 64 hosts, then quick"},
     {.name = "batch", .type = OPT_INT, .offset = PLAN(batch), .fallback = "8", .min = 2, .max = 100000,
@@ -42,11 +44,17 @@ const struct opt plan_options[] = {
 
 const struct opt launch_options[] = {
     {.name = "launcher", .type = OPT_CHOICE, .offset = LAUNCH(launcher), .fallback = "auto",
-     .choices = launcher_names, .help = "What starts the processes; auto is slurm inside an allocation"},
+     .choices = launcher_names, .help = "What starts the processes; auto is slurm inside an allocation, and kubernetes with --image"},
     {.name = "launch-with", .type = OPT_TEXT, .offset = LAUNCH(command), .value_name = "WORDS",
      .help = "The launcher's program and any arguments, such as 'srun --gpus-per-node=8'"},
     {.name = "program", .type = OPT_TEXT, .offset = LAUNCH(program), .value_name = "PATH",
-     .help = "Assay on the nodes (default: the path of this program)"},
+     .help = "Assay on the nodes (default: the path of this program; in a pod, assay)"},
+    {.name = "image", .type = OPT_TEXT, .offset = LAUNCH(image), .value_name = "NAME",
+     .help = "Kubernetes: Assay's image, of this version"},
+    {.name = "namespace", .type = OPT_TEXT, .offset = LAUNCH(namespace), .value_name = "NAME",
+     .help = "Kubernetes: for the pods (default: that of kubectl's context)"},
+    {.name = "pod-patch", .type = OPT_TEXT, .offset = LAUNCH(pod_patch), .value_name = "FILE",
+     .help = "Kubernetes: a strategic merge patch for each pod, whose container is 'assay'"},
     {.name = "patience", .type = OPT_SECONDS, .offset = LAUNCH(patience_s), .min = 2, .max = 86400,
      .help = "For a node to start, to be silent, and to meet its partner (default 30s)"},
     {.name = "first-patience", .type = OPT_SECONDS, .offset = LAUNCH(first_patience_s), .fallback = "10m",

@@ -22,7 +22,7 @@ extern const char *const pattern_names[];
 struct plan_options {
     int pattern, fabric;
     int64_t batch;
-    const char *topology, *pairs, *partition_sizes;
+    const char *selector, *topology, *pairs, *partition_sizes;
     double tolerance;
     bool no_congestion;
 };
@@ -30,7 +30,8 @@ struct plan_options {
 struct launch_options {
     int launcher;
     const char *command, *program;
-    double patience_s; /* 0 if it was not given */
+    const char *image, *namespace, *pod_patch; /* on Kubernetes */
+    double patience_s;                         /* 0 if it was not given */
     double first_patience_s;
     int64_t fanout;
 };

@@ -21,6 +21,7 @@ struct cluster_run {
     const struct cluster_request *request;
     struct cluster_plan plan;
     struct launcher launcher;
+    struct pods *pods; /* NULL but on Kubernetes */
     struct head head;
     struct launch_pool pool;
     struct display display;

@@ -114,6 +114,9 @@ char *team_runs_repeat(const struct cluster_run *c, struct cluster_team team, co
     command_add_option(&command, "launcher", launcher_names[c->launcher.kind]);
     command_add_option(&command, "launch-with", c->launcher.command);
     command_add_option(&command, "program", c->plan.launch.program);
+    command_add_option(&command, "image", c->plan.launch.image);
+    command_add_option(&command, "namespace", c->plan.launch.namespace);
+    command_add_option(&command, "pod-patch", c->plan.launch.pod_patch);
     command_add_option(&command, "set", c->plan.narrow.run.settings);
     command_add_option(&command, "backend", only && c->on_host ? "host" : common->backend);
     command_add_option(&command, "devices", common->devices);

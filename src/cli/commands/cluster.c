@@ -76,12 +76,14 @@ static int cluster_main(int argc, char **argv)
     struct err e = {0};
     int status;
     if (cli_parse(&command_cluster, &chosen, argc, argv, &operands, &status)) {
-        if (chosen.hosts || chosen.hostfile)
+        if (asked->options.selector && (chosen.hosts || chosen.hostfile))
+            err_set(&e, ST_INPUT, "give --selector or name the hosts, not both");
+        else if (chosen.hosts || chosen.hostfile)
             run_named_hosts(hosts ? hosts : chosen.hosts, chosen.hostfile, &asked->hosts, &e);
-        else
+        else if (!asked->options.selector && !asked->launch.image)
             hosts_add_allocation(&asked->hosts, &e);
         take_operands(&chosen.request, operands, &e);
-        asked->allocated = !chosen.hosts && !chosen.hostfile;
+        asked->allocated = !chosen.hosts && !chosen.hostfile && !asked->options.selector;
         asked->common = common_order(&chosen);
         asked->narrow.run = (struct run_request){.only = only, .skip = skip, .settings = settings};
         status = err_failed(&e) ? EXIT_PASS : cluster_execute(&chosen.request, &e);

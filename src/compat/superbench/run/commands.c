@@ -43,7 +43,7 @@ static const struct opt host_options[] = {
     {.name = "launcher",
      .type = OPT_CHOICE,
      .offset = offsetof(struct options, launcher),
-     .choices = launcher_names,
+     .choices = launcher_names_without_pods,
      .help = "What starts Assay on the hosts"},
     {TEXT("launch-with", launch_with, "WORDS"), .help = "The launcher's program, with arguments"},
     {TEXT("program", program, "PATH"),
