@@ -49,6 +49,7 @@ static json_object *card_of(const struct rail *rails, size_t count, int tcp_port
         json_set_text(port, "name", rail->nic.name);
         struct err why = {0};
         json_set_integer(port, "rail", rail->nic.rail);
+        json_set_number(port, "gbps", rail_usual_gbps(rail, rails, count));
         json_set_bool(port, "active", rail->nic.active);
         json_set_bool(port, "ready", !require_ready(&rail->nic, &why));
         json_set_bool(port, "gpu", rail->gpu != NULL);
@@ -126,6 +127,7 @@ static bool partner_face(const struct partner *partner, struct rail *rail, json_
     snprintf(rail->peer, sizeof rail->peer, "%s:%s", host, name);
     rail->on_the_wire = partner->info->node != ranks_self(partner->ranks)->node ||
                         strcmp(name, rail->nic.name) != 0;
+    rail->peer_gbps = json_get_number(port, "gbps");
     rail->has_gpus &= json_get_bool(port, "gpu");
     if (!rail->nic.linked && !rail->nic.withheld && !json_get_bool(port, "active"))
         return false;

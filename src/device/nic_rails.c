@@ -71,7 +71,8 @@ static struct kind kind_of(const struct layout *layout, const struct nic *model)
         kind.adapters += first == port;
         kind.beside += first == port && is_beside_a_gpu(port);
     }
-    kind.is_set = kind.adapters >= FEWEST_FOR_A_SET || 2 * kind.beside >= layout->gpu_count;
+    kind.is_set = kind.adapters >= FEWEST_FOR_A_SET || kind.beside >= FEWEST_FOR_A_SET - 1 ||
+                  2 * kind.beside >= layout->gpu_count;
     if (2 * kind.beside > kind.adapters || kind.beside >= layout->gpu_count)
         kind.least_nearness = NIC_SAME_SWITCH;
     return kind;
@@ -155,6 +156,23 @@ static int gpu_for(const struct layout *layout, const struct candidate *port, si
     return best;
 }
 
+/* One model serves both networks. Beside InfiniBand ports that divide evenly among the GPUs, its
+ * Ethernet ports are a frontend; beside others, they are rails that were set wrongly. */
+static size_t leave_out_frontend(struct layout *layout, struct kind kind, size_t count)
+{
+    size_t infiniband = 0, gpus = layout->gpu_count;
+    for (struct candidate *port = layout->ports; port < layout->end; port++)
+        infiniband += port->chosen && !port->nic->ethernet;
+    if (kind.model->ethernet || 2 * infiniband < count || !infiniband ||
+        (gpus % infiniband && infiniband % gpus))
+        return count;
+    for (struct candidate *port = layout->ports; port < layout->end; port++) {
+        port->spare |= port->nic->ethernet;
+        port->chosen &= !port->spare;
+    }
+    return infiniband;
+}
+
 /* Each GPU gets the same number, so a storage port of the same model stays a data port. */
 static void choose_ports(struct layout *layout, struct kind kind)
 {
@@ -172,6 +190,7 @@ static void choose_ports(struct layout *layout, struct kind kind)
                        (nic->rate_gbps >= kind.model->rate_gbps);
         count += port->chosen;
     }
+    count = leave_out_frontend(layout, kind, count);
     size_t each = MAX(1, (count + (layout->gpu_count - 1) / 2) / layout->gpu_count);
     qsort(layout->ports, layout->count, sizeof *layout->ports, by_liking);
     for (struct candidate *port = layout->ports; port < layout->end; port++) {
@@ -233,20 +252,20 @@ static bool fill_gap(const struct layout *layout, struct kind kind, size_t gpu, 
 static bool has_gaps(const struct layout *layout, struct kind kind, size_t rails)
 {
     size_t gpus = layout->gpu_count, each = CEIL_DIV(rails, gpus), on_first_half = 0;
-    if (gpus % 4 || rails == each * gpus)
+    if (gpus % 4 || !rails || rails == each * gpus)
         return false;
     if (each > 1)
         return 4 * rails >= 3 * each * gpus;
     for (size_t gpu = 0; gpu < gpus / 2; gpu++)
         on_first_half += layout->load[gpu];
-    return 2 * rails > gpus || (2 * rails == gpus && rails >= FEWEST_FOR_A_SET &&
-                                kind.least_nearness && 2 * on_first_half != rails);
+    return gpus % rails || (2 * rails == gpus && rails >= FEWEST_FOR_A_SET && kind.least_nearness &&
+                            2 * on_first_half != rails);
 }
 
 /* An adapter that has left the bus leaves a switch port like any empty one: real switches report a
  * card in both. So only a lone gap is a loss, and of more the rails say that it may be. */
 static struct nic *find_lost(const struct layout *layout, struct kind kind, size_t rails,
-                             bool as_listed, size_t *count)
+                             size_t *count)
 {
     struct nic *lost = NULL;
     if (!has_gaps(layout, kind, rails))
@@ -254,9 +273,12 @@ static struct nic *find_lost(const struct layout *layout, struct kind kind, size
     size_t gpus = layout->gpu_count, each = CEIL_DIV(rails, gpus), gaps = 0;
     bool is_lone =
         gpus >= FEWEST_FOR_A_LOSS && each * gpus - rails <= MIN(each, kind.ports / kind.adapters);
+    size_t full = each * gpus;
+    while (full % 2 == 0 && full / 2 > rails)
+        full /= 2;
     size_t *lacking = xcalloc(gpus, sizeof *lacking);
     for (size_t gpu = 0; gpu < gpus; gpu++)
-        if (layout->load[gpu] < each && !fill_gap(layout, kind, gpu, each, is_lone) && !as_listed)
+        if (layout->load[gpu] < each && !fill_gap(layout, kind, gpu, each, is_lone))
             gaps += lacking[gpu] = each - layout->load[gpu];
     for (size_t gpu = 0; is_lone && gpu < gpus; gpu++)
         for (size_t i = 0; i < lacking[gpu]; i++) {
@@ -265,8 +287,9 @@ static struct nic *find_lost(const struct layout *layout, struct kind kind, size
             nic->missing = "its GPU has no adapter on the PCI bus, as the other GPUs have";
             make_rail(layout, nic, gpu);
         }
-    for (struct candidate *port = layout->ports; gaps && !is_lone && port < layout->end; port++)
-        port->nic->full_set = port->nic->role == NIC_RAIL ? (int)(each * gpus) : 0;
+    bool in_doubt = !is_lone && each * gpus - gaps < full;
+    for (struct candidate *port = layout->ports; in_doubt && port < layout->end; port++)
+        port->nic->full_set = port->nic->role == NIC_RAIL ? (int)full : 0;
     free(lacking);
     return lost;
 }
@@ -296,7 +319,8 @@ void nic_choose_rails(struct nic **nics, size_t *count, struct nic_choice choice
     bool as_listed = choice.whole;
     for (struct candidate *port = layout.ports; port < layout.end; port++)
         as_listed &= port->allowed == port->chosen;
-    struct nic *lost = kind.model ? find_lost(&layout, kind, rails, as_listed, &lost_count) : NULL;
+    struct nic *lost =
+        kind.model && !as_listed ? find_lost(&layout, kind, rails, &lost_count) : NULL;
     for (size_t i = 0; i < lost_count; i++)
         *APPEND(*nics, *count) = lost[i];
     free(lost);

@@ -121,7 +121,12 @@ static enum grade grade_reading(const struct judge_state *t, const struct entry 
         all++;
         well += other->assessment.flaw == FLAW_NONE;
     }
-    return grade_among(well, all, count_rails(entry->judged->run).gpus);
+    int gpus = count_rails(entry->judged->run).gpus, expected = entry->judged->rules->expect.rails;
+    /* Where the rails are even only without it, a slower port may be for storage. */
+    if (json_get(entry->identity->json, "full_set") && !strcmp(entry->first->name, "port.rate") &&
+        well && gpus % well == 0 && expected <= well)
+        return expected ? GRADE_WARN : GRADE_INCOMPLETE;
+    return grade_among(well, all, gpus);
 }
 
 /* Where the other rails cannot tell whether a slow or narrow one is at fault, the order can. */
@@ -306,7 +311,9 @@ static void judge_gaps(struct judge_state *t)
         rails += is_rail(part);
         full_set = MAX(full_set, json_object_get_int(json_get(part->json, "full_set")));
     }
-    if (!full_set || t->rules->expect.rails || !rails_were_read(t))
+    /* Where most have no link, that is the finding. */
+    if (!full_set || t->rules->expect.rails || 2 * count_rails(run).linked <= rails ||
+        !rails_were_read(t))
         return;
     char *action = xformat("if it was built so, state `expect: {rails: %d}`; otherwise state %d, "
                            "power-cycle the node, and reseat the adapters that stay away",
@@ -314,8 +321,7 @@ static void judge_gaps(struct judge_state *t)
     struct rail_advice advice = {
         "adapters have left the PCI bus, or it was built so: the node alone cannot tell", action};
     finding_add(t, expectation(RAILS_UNEVEN, GRADE_INCOMPLETE, NULL, &advice),
-                "its %d rails are uneven among its GPUs, where %d would give each the same", rails,
-                full_set);
+                "its %d rails are uneven among its GPUs, where %d would be even", rails, full_set);
     free(action);
 }
 

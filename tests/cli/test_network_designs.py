@@ -14,7 +14,7 @@ from healthy_nodes import load
 from ranks.jobs import free_port
 from speeds import GIB, failed, judge_fixture, speeds  # noqa: F401
 from standin.node import make_node, write
-from verbs.machines import EFA
+from verbs.machines import EFA, ETHERNET
 from verbs.tree import port, with_ports
 
 HALF = {"rate": "200 Gb/sec (2X NDR)"}
@@ -43,6 +43,7 @@ def check(build, folder, gpus, ports, *args, expect="", number=0, **env):
 
 
 STORAGE = [port(f"z{gpu}", beside=gpu, board="MT_0000000834", **HALF) for gpu in (3, 7)]
+FRONTEND = port("z", **HALF | ETHERNET)
 SIX = "012456"
 NAMES = ",".join(f"mlx5_{gpu}" for gpu in SIX)
 
@@ -63,6 +64,14 @@ LAYOUTS = {
         8, with_seconds(flat(6), **DOWN), "", {}, {UNEVEN, ("WARN", "health/port.active")}),
     "six, and two without a driver": (
         8, beside(SIX) + beside("37", registered=False, driver=None), "", {}, {LOST}),
+    "three of four, one for every second GPU": (8, beside("024"), "", {}, {UNEVEN}),
+    "the same on RoCE": (8, beside("024", **ETHERNET), "", {}, {UNEVEN}),
+    "two, and a frontend of their model": (4, [*flat(2), FRONTEND], "", {}, set()),
+    "one with a port for each network": (4, [*flat(1), FRONTEND | {"on": "mlx5_0"}], "", {}, set()),
+    "four, and a slower one": (
+        8, [*flat(4), port("z", **HALF)], "", {}, {UNEVEN, ("INCOMPLETE", "health/port.rate")}),
+    "five ordered, and one is slower": (
+        8, [*flat(4), port("z", **HALF)], "rails: 5", {}, {("FAIL", "health/port.rate")}),
     "five on eight": (8, beside("01246"), "", {}, {UNEVEN}),
     "four, three of them on one half": (8, beside("0125"), "", {}, {UNEVEN}),
     "four, two on each half": (8, beside("0145"), "", {}, set()),
@@ -107,6 +116,9 @@ def machine(build, folder, number, ports, frontend=None, board=1):
 
 
 COLLECTIVE = "collective --collectives=all_reduce --size=4K --min-size=4K --iterations=1"
+RDMA = (
+    "rdma --peer --verbs=write --memory=cpu-cpu --size=4K --depth=1 --queue-pairs=1 --seconds=3ms"
+)
 
 
 @pytest.mark.parametrize(
@@ -115,13 +127,15 @@ COLLECTIVE = "collective --collectives=all_reduce --size=4K --min-size=4K --iter
         (COLLECTIVE, "busbw", beside("0123", **HDR), 25),
         (COLLECTIVE, "busbw", beside("0", **HALF) + beside("123"), 50),
         (COLLECTIVE, "busbw", [], 25 / 8),
+        (RDMA, "write_bw", beside("0123", **HDR), 25),
+        (RDMA, "write_bw", beside("0", **HALF) + beside("123"), 50),
         ("tcp --seconds=3ms --streams=1", "bandwidth", [], 25 / 8),
     ],
-    ids=["slower rails", "one slow rail excuses nothing", "sockets", "tcp"],
+    ids=["slower rails", "one slow rail excuses nothing", "sockets", "rdma", "nor in rdma", "tcp"],
 )
 def test_a_figure_has_its_slowest_nodes_rate(build, tmp_path, bench, name, second, nominal):
     job = {"WORLD_SIZE": 2, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
-    job["ASSAY_HOST_DEVICES"] = 1
+    job |= {"ASSAY_HOST_DEVICES": 1, "STANDIN_VERBS_APART": 1}
     nodes = [machine(build, tmp_path, 0, beside("0123"), 100)]
     nodes.append(machine(build, tmp_path, 1, second, 25))
 

@@ -177,6 +177,22 @@ static double rate_of(const struct rail *rail, const struct rdma_session *sessio
     return told ? told : nic->rate_gbps;
 }
 
+double rail_usual_gbps(const struct rail *rail, const struct rail *all, size_t count)
+{
+    const struct nic *nic = &rail->nic;
+    if (nic->software || nic->efa || (is_bond(nic) && !nic->bond.count))
+        return 0;
+    double *rates = xcalloc(count + 1, sizeof *rates);
+    size_t known = 0;
+    for (const struct rail *other = all; nic->role == NIC_RAIL && other < all + count; other++)
+        if (other->nic.role == NIC_RAIL && other->nic.active)
+            rates[known++] = other->nic.rate_gbps;
+    stats_sort(rates, known);
+    double usual = fmax(nic->rate_gbps, rates[known / 2]);
+    free(rates);
+    return usual;
+}
+
 static double least_known(double a, double b)
 {
     return a > 0 && (a < b || b <= 0) ? a : b;
@@ -196,12 +212,13 @@ void rail_report_bandwidth(const struct rail *rail, const struct rdma_session *s
     double ways = test->both_ways && rail->on_the_wire ? 2 : 1;
     bool is_whole = false;
     double line = rail->nic.software ? 0 : ways * rate_of(rail, session, &is_whole) / 8;
-    double bus = ways * least_known(session->ours.bus_gbps, session->theirs.bus_gbps);
+    double most = ways * least_known(session->ours.bus_gbps, session->theirs.bus_gbps);
+    most = least_known(most, ways * rail->peer_gbps / 8);
     report(rail, session, test, test->both_ways ? ".both" : "",
            (struct metric){.value = stats.median,
                            .unit = "GB/s",
                            .better = BETTER_HIGHER,
-                           .nominal = bus > 0 ? fmin(line, bus) : line,
+                           .nominal = most > 0 ? fmin(line, most) : line,
                            .peak = rail->on_the_wire && is_whole ? line : 0,
                            .stats = stats_of((double)count, stats.min, stats.max, seconds)});
 }

@@ -27,6 +27,7 @@ struct rail {
     const struct part *gpu; /* NULL if none goes with this port */
     struct nic nic;
     char peer[320];       /* "n02:mlx5_3:1"; empty in loopback */
+    double peer_gbps;     /* Gb/s that the other end should carry; 0 if unknown */
     bool on_the_wire;     /* the other end is another port */
     bool has_gpus;        /* both ends have one */
     double share;         /* of the benchmark that is done */
@@ -50,3 +51,7 @@ enum status rail_loop_back(const struct rail *rail, int memory, struct err *e);
 /* The same for one end, whose channel it closes. Only an initiator reports figures. */
 enum status rail_run_end(const struct rail *rail, int memory, bool initiates,
                          struct rdma_channel *channel, struct err *e);
+
+/* For the other end's `peer_gbps`. A rail that is slower than most of its node's gives their rate,
+ * so that it excuses no figure. */
+double rail_usual_gbps(const struct rail *rail, const struct rail *all, size_t count);
