@@ -1,12 +1,13 @@
 # Compiles kernels/*.cu for AMD GPUs, to one code object a family and architecture. It takes a clang
 # and its lld, and no part of ROCm. Without one the back end is still built, and has no kernels.
 
-set(HIP_FAMILIES collective control matmul matrix memtest pipes pipes_tensor stream transfer)
+set(HIP_FAMILIES collective control matmul matrix memtest pipes pipes_block pipes_tensor
+                 pipes_thread stream transfer)
 set(ASSAY_HIP_KERNELS "" CACHE PATH "Take the AMD code objects from this other build's kernels/")
 
 # clang writes no list of headers when it compiles for the device alone.
 file(GLOB_RECURSE HIP_HEADERS CONFIGURE_DEPENDS kernels/*.h kernels/*.cuh)
-list(FILTER HIP_HEADERS EXCLUDE REGEX "/(train|attention|gemm|bulk|threads|tensor_map)[^/]*$")
+list(FILTER HIP_HEADERS EXCLUDE REGEX "/(train|attention|gemm|bulk|threads)[^/]*$")
 
 # ROCm 5.7, 6 and 7 all load versions 4 and 5. `pipes` takes all shared memory, so the compiler may
 # put no variable there.

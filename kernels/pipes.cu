@@ -1,8 +1,6 @@
 /* The vector pipes and shared memory, as pipes.h describes them. */
 #include "kernels/pipes.cuh"
 
-#define PIPES_KERNEL extern "C" __global__ __launch_bounds__(PIPES_THREADS, 1) void
-
 template <typename State, void begin(State *, uint64_t, unsigned),
           void step(State *, const pipes_factors *), uint32_t end(const State *)>
 static __device__ inline void run_chains(const pipes_args &args)
@@ -93,7 +91,7 @@ PIPES_KERNEL pipes_sfu(pipes_args args)
 #pragma unroll
         for (int i = 0; i < PIPES_CHAINS; i++) {
             float results[PIPES_FUNCTIONS];
-            special_functions(pipes_next_argument(&state), results);
+            special_functions(pipes_next_argument(&state, i), results);
             for (float result : results)
                 sum = pipes_fold_float(sum, result);
         }

@@ -4,8 +4,15 @@
 #include "kernels/pipes.h"
 
 #define PIPES_PATIENCE_CYCLES 20000000
+#define PIPES_KERNEL extern "C" __global__ __launch_bounds__(PIPES_THREADS, 1) void
+#define PIPES_EACH_ROUND(args) _Pragma("unroll 1") for (uint32_t left = args.rounds; left; left--)
 
 extern __shared__ uint4 pipes_memory[];
+
+static __device__ inline void *pipes_scratch(const pipes_args &args)
+{
+    return (char *)args.scratch + (size_t)blockIdx.x * PIPES_SCRATCH_BYTES;
+}
 
 static __device__ inline uint32_t unit_id()
 {

@@ -15,12 +15,30 @@ enum pipe_kind {
     PIPE_INT32,
     PIPE_SFU,
     PIPE_SHARED,
-    PIPE_FP64_TENSOR, /* this and all that follow are tensor pipes */
+    PIPE_FP64_TENSOR, /* the first tensor pipe */
     PIPE_TF32,
     PIPE_FP16,
     PIPE_BF16,
     PIPE_FP8,
     PIPE_INT8,
+    PIPE_FP64_EXTREMES, /* from here on only bits are tested, not speed: pipes_thread.h */
+    PIPE_FP32_EXTREMES,
+    PIPE_LOGIC,
+    PIPE_COMPARE,
+    PIPE_CONVERT,
+    PIPE_HALF,
+    PIPE_CALL,
+    PIPE_LOCAL,
+    PIPE_UNIFORM,
+    PIPE_CONSTANT,
+    PIPE_REGISTERS,
+    PIPE_ATOMIC, /* from here on threads exchange values: pipes_block.h */
+    PIPE_GLOBAL,
+    PIPE_WARP,
+    PIPE_BARRIER,
+    PIPE_MATRIX,
+    PIPE_BULK,
+    PIPE_CLUSTER,
     PIPE_COUNT
 };
 
@@ -32,20 +50,23 @@ enum pipes_path {
     PIPES_MMA_SYNC_M8,
     PIPES_WGMMA,
     PIPES_MFMA,
+    PIPES_STALLED, /* it gave up a wait, so its words mean nothing */
     PIPES_PATH_COUNT
 };
 
 #define PIPES_THREADS 512
 #define PIPES_TENSOR_THREADS 256
 #define PIPES_CHAINS 8
+#define PIPES_SCRATCH_BYTES 32768
 #define PIPES_UNWRITTEN 0xff /* fill reports with this byte before a launch */
 
 /* What one block leaves. */
 struct pipes_report {
     uint32_t words[PIPES_THREADS]; /* a fold of each thread's results */
     uint32_t unit;                 /* the SM's id, or the host thread's number */
-    uint32_t path;
-    uint64_t cycles; /* 0 on the host */
+    uint16_t path;
+    uint16_t partner; /* PIPE_CLUSTER: the other SM's id */
+    uint64_t cycles;  /* 0 on the host */
 };
 
 /* The multipliers of the vector pipes. All threads and chains share them: a third operand from
@@ -66,6 +87,7 @@ struct pipes_args {
     uint32_t exact;    /* for a short launch that the host can repeat; see each pipe below */
     uint32_t mma_sync; /* use mma.sync even where the chip has wgmma */
     struct pipes_factors factors;
+    void *scratch; /* PIPES_SCRATCH_BYTES a block, with any content */
 };
 
 /* A bijection of either argument, so one wrong value always changes the end result. The rotation
@@ -210,17 +232,14 @@ SHARED_INLINE void pipes_int32_start(struct int32_chains *s, uint64_t seed, unsi
     }
 }
 
-/* A bijection, as the factors are odd. The logic unit, which is a pipe of its own, works beside the
- * multiplier and is not counted. */
+/* A bijection, as the factors are odd. Without the rotation, which is not counted, a top bit that
+ * is wrong in every round would cancel. */
 SHARED_INLINE void pipes_int32_step(struct int32_chains *s, const struct pipes_factors *f)
 {
     for (unsigned i = 0; i < PIPES_CHAINS; i++) {
         s->x[i] = s->x[i] * f->int32[0] + s->y[i];
         s->y[i] = s->y[i] * f->int32[1] + s->x[i];
-        if (i % 2)
-            s->x[i] = s->x[i] << 7 | s->x[i] >> 25;
-        else
-            s->x[i] ^= s->y[i];
+        s->x[i] = s->x[i] << 7 | s->x[i] >> 25;
     }
 }
 
@@ -236,11 +255,14 @@ SHARED_INLINE uint32_t pipes_int32_end(const struct int32_chains *s)
 
 #define PIPES_FUNCTIONS 6
 
-/* The next argument, between 0.5 and 2; the sequence visits every float there. */
-SHARED_INLINE float pipes_next_argument(uint32_t *state)
+/* A round's argument `index`. Most lie between 0.5 and 2. One is any float at all, and one has no
+ * mantissa: a power of two, a zero or an infinity. */
+SHARED_INLINE float pipes_next_argument(uint32_t *state, unsigned index)
 {
-    *state += 0x9e3779b1u;
-    return pipes_float(0x3f000000u | (*state & 0x00ffffffu));
+    *state = pipes_fold(*state, 0x7f4a7c15u);
+    return pipes_float(index == 0   ? *state
+                       : index == 1 ? *state & 0xff800000u
+                                    : 0x3f000000u + (*state >> 8));
 }
 
 /* Shared memory. A round reads and rewrites all of it, in cells of four words; thread t owns cells
@@ -255,7 +277,7 @@ SHARED_INLINE uint32_t pipes_shared_start(uint64_t seed, unsigned word)
 
 SHARED_INLINE uint32_t pipes_shared_step(uint32_t word)
 {
-    return word * 0x2c9277b5u + 0xac564b05u;
+    return pipes_fold(word, 0xac564b05u);
 }
 
 /* Tensor pipes. A round adds A x transposed B to the sums, in PIPES_SLICES instructions deep. Each
@@ -312,8 +334,45 @@ SHARED_INLINE uint64_t pipes_encode(enum pipe_kind kind, int value)
     }
 }
 
-/* Bytes 8 x `index` onwards of a row. B's rows are numbered from PIPES_ROWS. Random floating-point
- * elements have any sign and mantissa, and a magnitude between 1/8 and 2. */
+/* The fields of each floating-point element in eight bytes. */
+struct pipes_fields {
+    uint64_t sign, exponent, mantissa;
+    uint64_t low_exponent; /* its last two bits */
+};
+
+SHARED_INLINE struct pipes_fields pipes_fields_of(enum pipe_kind kind)
+{
+    unsigned width = 8 * pipes_element_bytes(kind);
+    unsigned exponent_bits = kind == PIPE_FP64_TENSOR ? 11
+                             : kind == PIPE_FP16      ? 5
+                             : kind == PIPE_FP8       ? 4
+                                                      : 8;
+    uint64_t ones = ~(uint64_t)0 / (~(uint64_t)0 >> (64 - width));
+    uint64_t sign = ones << (width - 1), unit = sign >> exponent_bits;
+    struct pipes_fields fields = {sign, sign - unit, unit - (kind == PIPE_TF32 ? ones << 13 : ones),
+                                  3 * unit};
+    return fields;
+}
+
+/* What a row holds. An infinity hides the errors of its own row's sums only, and the seed moves it.
+ */
+enum pipes_row {
+    PIPES_ROW_SUBNORMAL,
+    PIPES_ROW_ANY_SIZE,   /* so products overflow and vanish */
+    PIPES_ROW_INFINITY,   /* one; in fp8, which has none, a large number */
+    PIPES_ROW_SPARSE,     /* few bits are set */
+    PIPES_ROW_DENSE,      /* most are */
+    PIPES_ROW_CANCELLING, /* its second half repeats the first, in B with the other sign */
+    PIPES_ROW_ORDINARY    /* any sign and mantissa, and a magnitude between 1/8 and 2 */
+};
+
+SHARED_INLINE enum pipes_row pipes_row_of(uint64_t seed, unsigned row)
+{
+    unsigned choice = pipes_random(seed, row, PIPES_ROW_BYTES) % 48;
+    return choice < PIPES_ROW_ORDINARY ? (enum pipes_row)choice : PIPES_ROW_ORDINARY;
+}
+
+/* Bytes 8 x `index` onwards of a row. B's rows are numbered from PIPES_ROWS. */
 SHARED_INLINE uint64_t pipes_operand(enum pipe_kind kind, const struct pipes_args *args,
                                      unsigned row, unsigned index)
 {
@@ -325,18 +384,27 @@ SHARED_INLINE uint64_t pipes_operand(enum pipe_kind kind, const struct pipes_arg
             packed |= pipes_encode(kind, pipes_integer(kind, random, i)) << 8 * bytes * i;
         return packed;
     }
-    switch (kind) {
-    case PIPE_FP64_TENSOR:
-        return (random & 0x803fffffffffffffu) | 0x3fc0000000000000u;
-    case PIPE_TF32:
-        return (random & 0x81ffe00081ffe000u) | 0x3e0000003e000000u;
-    case PIPE_FP16:
-        return (random & 0x8fff8fff8fff8fffu) | 0x3000300030003000u;
-    case PIPE_BF16:
-        return (random & 0x81ff81ff81ff81ffu) | 0x3e003e003e003e00u;
-    case PIPE_FP8:
-        return (random & 0x9f9f9f9f9f9f9f9fu) | 0x2020202020202020u;
-    default:
+    const enum pipes_row holds = pipes_row_of(args->seed, row);
+    const struct pipes_fields f = pipes_fields_of(kind);
+    const unsigned half = PIPES_ROW_BYTES / 16;
+    if (holds == PIPES_ROW_SPARSE)
+        random &= mix64(random) & mix64(~random);
+    else if (holds == PIPES_ROW_DENSE)
+        random |= mix64(random) | mix64(~random);
+    else if (holds == PIPES_ROW_CANCELLING && index >= half)
+        random = pipes_random(args->seed, row, index - half) ^ (row < PIPES_ROWS ? 0 : f.sign);
+    if (kind == PIPE_INT8)
         return random;
-    }
+
+    uint64_t exponent =
+        (f.exponent & f.exponent >> 1 & ~f.low_exponent) | (random & f.low_exponent);
+    if (holds == PIPES_ROW_SUBNORMAL)
+        exponent = 0;
+    else if (holds == PIPES_ROW_ANY_SIZE) /* but even, and so finite */
+        exponent = random & f.exponent & f.exponent << 1;
+    uint64_t packed = (random & (f.sign | f.mantissa)) | exponent;
+    uint64_t first = ~(uint64_t)0 >> (64 - 8 * pipes_element_bytes(kind));
+    if (holds == PIPES_ROW_INFINITY && index == row % half)
+        return (packed & ~(first & f.mantissa)) | (first & f.exponent);
+    return packed;
 }

@@ -5,9 +5,13 @@ from faulty import rig
 # struct pipes_report, in kernels/pipes.h
 REPORT_BYTES = 2064
 UNIT_AT = 2048
+PATH_AT = 2052
 CYCLES_AT = 2056
 
 VECTOR_PIPES = ["fp64", "fp32", "int32", "sfu", "shared"]
+HOST_UNTIMED = "fp64_extremes fp32_extremes logic compare convert call local atomic".split()
+GPU_UNTIMED = HOST_UNTIMED + "half uniform constant registers global warp barrier".split()
+HOPPER_UNTIMED = [*GPU_UNTIMED, "matrix", "bulk", "cluster"]
 PATTERNS = ["address", "walking-bit", "inversion", "random", "retention"]
 
 
@@ -27,6 +31,11 @@ class Run:
 
     def findings(self, status):
         return rig.findings(self.done, status)
+
+
+def verified(metrics):
+    """The pipes, of those that test only bits, that gave a figure."""
+    return {name.removeprefix("verified.") for name in metrics if name.startswith("verified.")}
 
 
 def flip_result(pipe, block, thread, **keys):

@@ -14,6 +14,9 @@
 /* In a shorter launch, starting and stopping cost more than the limits allow for. */
 #define SHORTEST_JUDGED_S 1e-3
 
+/* Of `length`, for a pipe that is not timed. */
+#define UNTIMED_SHARE 0.0625
+
 enum { INSTRUCTION_BEST, INSTRUCTION_MMA_SYNC };
 
 struct options {
@@ -30,7 +33,7 @@ static const struct opt options[] = {
      .choices = (const char *const[]){"best", "mma.sync", NULL},
      .help = "How to drive the tensor units"},
     {BENCH_OPTION("length", OPT_SECONDS, length_s), .fallback = "4ms", .min = 1e-6, .max = 1,
-     .effect = OPT_MORE_IS_HARDER, .help = "About how long one launch lasts"},
+     .effect = OPT_MORE_IS_HARDER, .help = "About how long one timed launch lasts"},
     {BENCH_OPTION("launches", OPT_INT, launches), .fallback = "3", .min = 1, .max = 1000,
      .effect = OPT_MORE_IS_HARDER, .help = "Timed launches of each pipe"},
     {BENCH_OPTION("seed", OPT_INT, seed), .fallback = "1", .help = "Chooses the data"},
@@ -127,6 +130,29 @@ static void report_rate(const struct session *s, struct pipes_result *r)
     free(digest);
 }
 
+static void report_verified(const struct session *s, struct pipes_result *r)
+{
+    const struct device_info *info = device_info(s->job->device);
+    double rounds = PIPES_EXACT_ROUNDS + (double)r->rounds * (double)r->measurement.rounds;
+    json_object *params = json_object_new_object();
+    json_set_integer(params, "seed", s->options->seed);
+    json_set_integer(params, "rounds", r->rounds);
+    char *name = xformat("verified.%s", pipe_names[r->kind]);
+    char *digest = xformat("%016" PRIx64, r->digest);
+    char *note = xformat("the GPU ran it on only %zu of %d SMs", r->reached, info->units);
+    job_metric(s->job, (struct metric){.name = name,
+                                       .value = pipes_round_work(info, r->kind, r->path) * rounds *
+                                                info->units,
+                                       .unit = "count",
+                                       .digest = digest,
+                                       .note = r->reached < (size_t)info->units ? note : NULL,
+                                       .params = params});
+    measure_discard(&r->measurement);
+    free(name);
+    free(digest);
+    free(note);
+}
+
 static struct slowest report_per_clock(const struct session *s, const struct pipes_result *r)
 {
     const struct device_info *info = device_info(s->job->device);
@@ -182,6 +208,10 @@ static void report_figures(struct session *s)
 {
     struct slowest slowest = {.share = INFINITY};
     for (struct pipes_result *r = s->results; r < s->results + s->measured; r++) {
+        if (!pipe_is_timed(r->kind)) {
+            report_verified(s, r);
+            continue;
+        }
         report_rate(s, r);
         if (r->units[0].cycles) {
             struct slowest here = report_per_clock(s, r);
@@ -215,7 +245,8 @@ static enum status test_pipe(struct session *s, enum pipe_kind kind, struct err 
         return err_set(e, ST_UNAVAILABLE,
                        "this build has no %s kernel for %s: build it with CUDA 12.4 or newer",
                        pipe_names[kind], t->info->arch);
-    uint32_t rounds = pipes_rounds(t->info, s->model, kind, t->path, s->options->length_s);
+    double length_s = s->options->length_s * (pipe_is_timed(kind) ? 1 : UNTIMED_SHARE);
+    uint32_t rounds = pipes_rounds(t->info, s->model, kind, t->path, length_s);
     if (pipes_run_measure(t, rounds, (int)s->options->launches, &s->results[s->measured], e) ==
         ST_OK)
         s->measured++;

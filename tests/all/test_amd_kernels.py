@@ -68,10 +68,12 @@ def test_no_kernel_spills_or_uses_scratch_memory(build, arch):
     for key, value in [
         ("sgpr_spill_count", 0),
         ("vgpr_spill_count", 0),
-        ("private_segment_fixed_size", 0),
         ("wavefront_size", 64),
     ]:
         assert re.findall(rf"\.{key}: +(\d+)", notes) == [str(value)] * kernels, key
+    scratch = re.findall(r"\.private_segment_fixed_size: +(\d+).*?\.symbol: +(\w+)", notes, re.S)
+    assert len(scratch) == kernels
+    assert [name for size, name in scratch if size != "0"] == ["pipes_local"]  # which tests it
 
 
 @pytest.mark.parametrize("arch", ["gfx90a", "gfx942"])
@@ -101,6 +103,26 @@ def test_pipes_use_the_intended_instructions(build, arch):
     for code in [*plain.values(), *tensor.values()]:
         assert "HW_REG_HW_ID" in code and "s_memtime" in code
         assert ("HW_REG_XCC_ID" in code) == (arch != "gfx90a")
+
+
+@every_architecture
+def test_untimed_pipes_reach_their_units(build, arch):
+    code = instructions(build, "pipes_thread", arch) | instructions(build, "pipes_block", arch)
+    for pipe, patterns in {
+        "fp64_extremes": ["v_div_fmas_f64"],
+        "fp32_extremes": ["v_div_fmas_f32", r"v_sqrt_f32\w*"],
+        "convert": [r"v_cvt_(?:pk_)?f16_f32\w*", r"v_cvt_i32_f32\w*"],
+        "half": ["v_pk_fma_f16"],
+        "call": ["s_swappc_b64"],
+        "local": [r"(?:scratch|buffer|flat)_load_dword"],
+        "uniform": ["s_mul_i32", "s_cselect_b32"],
+        "constant": ["s_load_dword"],
+        "atomic": [r"global_atomic_cmpswap\w*", r"ds_cmpst_rtn_b32"],
+        "global": ["global_load_dwordx4"],
+        "warp": ["ds_bpermute_b32"],
+    }.items():
+        assert all(count(code[f"pipes_{pipe}"], pattern) for pattern in patterns), pipe
+    assert re.search(r"\bv24[3-9]\b", code["pipes_registers"])
 
 
 @every_architecture

@@ -1,6 +1,16 @@
 import pytest
 from faulty import rig
-from pipes_rig import CYCLES_AT, REPORT_BYTES, UNIT_AT, VECTOR_PIPES, Run, flip_result
+from pipes_rig import (
+    CYCLES_AT,
+    HOST_UNTIMED,
+    PATH_AT,
+    REPORT_BYTES,
+    UNIT_AT,
+    VECTOR_PIPES,
+    Run,
+    flip_result,
+    verified,
+)
 from standin.node import make_node
 
 SHORT = ("--length", "0.05ms", "--launches", 1)
@@ -25,8 +35,9 @@ def on_posed_gpus(build, tmp_path):
 def test_host_runs_each_vector_pipe(on_host):
     run = on_host()
     assert run.status == 0, run.done.stdout
-    assert list(run.metrics) == VECTOR_PIPES
-    assert all(metric["value"] > 0 and metric["unjudged"] for metric in run.metrics.values())
+    assert list(run.metrics) == VECTOR_PIPES + [f"verified.{name}" for name in HOST_UNTIMED]
+    assert all(metric["value"] > 0 for metric in run.metrics.values())
+    assert all(run.metrics[name]["unjudged"] for name in VECTOR_PIPES)
 
 
 def test_the_seed_alone_decides_the_digest(on_host):
@@ -41,10 +52,11 @@ def test_one_flipped_bit_fails_and_the_other_pipes_still_run(on_host, call):
     (detail,) = [mismatch["detail"] for mismatch in run.mismatches]
     assert (detail["pipe"], detail["sm"], detail["thread"], detail["count"]) == ("fp32", 0, 2, 1)
     assert int(detail["expected"], 16) ^ int(detail["found"], 16) == 1 << 5
-    assert set(run.metrics) == set(VECTOR_PIPES) - {"fp32"}
+    assert run.metrics.keys() & set(VECTOR_PIPES) == set(VECTOR_PIPES) - {"fp32"}
+    assert verified(run.metrics) == set(HOST_UNTIMED)
 
 
-@pytest.mark.parametrize("pipe", VECTOR_PIPES)
+@pytest.mark.parametrize("pipe", [*VECTOR_PIPES, "convert", "atomic"])
 def test_the_finding_names_gpu_and_sm(on_posed_gpus, pipe):
     faults = [flip_result(pipe, block=2, thread=1, part="gpu1")]
     run = on_posed_gpus("--pipes", pipe, *SHORT, gpus=2, faults=faults)
@@ -72,6 +84,18 @@ def test_an_sm_that_never_ran_is_no_pass(on_posed_gpus):
     run = on_posed_gpus("--pipes", "fp32", *SHORT, faults=[block_3_on_sm_2])
     assert run.status == 3
     assert "ran on only 3 of 4 SMs" in run.findings("INCOMPLETE")[0]["message"]
+
+
+@pytest.mark.parametrize("when, status", [({"call": 1}, 0), ({}, 3)], ids=["once", "always"])
+def test_a_wait_that_was_given_up_blames_no_hardware(on_posed_gpus, when, status):
+    """Flips turn SM 2's path from PIPES_PLAIN, 1, into PIPES_STALLED, 6, and spoil its words."""
+    faults = [
+        rig.fault("flip", "pipes*/*", offset=2 * REPORT_BYTES + at, bit=bit, **when)
+        for at, bit in [(PATH_AT, 0), (PATH_AT, 1), (PATH_AT, 2), (0, 0)]
+    ]
+    run = on_posed_gpus("--pipes", "atomic", *SHORT, faults=faults)
+    assert (run.status, run.mismatches) == (status, [])
+    assert ("gave up a wait on SM 2" in str(run.outcomes)) == (status == 3)
 
 
 def test_a_slow_sm_is_named(on_posed_gpus):

@@ -48,6 +48,19 @@ static inline int __builtin_amdgcn_ds_bpermute(int address, int value)
     return value;
 }
 
+static inline uint64_t __builtin_amdgcn_ballot_w64(bool vote)
+{
+    static bool votes[1024];
+    unsigned thread = lane_here()->thread;
+    uint64_t ballot = 0;
+    votes[thread] = vote;
+    lane_step();
+    for (unsigned lane = 0; lane < 64; lane++)
+        ballot |= (uint64_t)votes[thread / 64 * 64 + lane] << lane;
+    lane_step();
+    return ballot;
+}
+
 static inline double small_float(unsigned bits, int exponent_bits, int fraction_bits, int bias)
 {
     int exponent = bits >> fraction_bits & ((1 << exponent_bits) - 1);

@@ -3,6 +3,7 @@
 import json
 
 from conftest import need
+from pipes_rig import GPU_UNTIMED, verified
 from rocm.node import emulated
 
 
@@ -42,6 +43,7 @@ def check_pipes(assay, node, pipes):
         if m.get("params", {}).get("instruction") == "mfma" and "." not in name
     } == set(pipes.split())
     assert {"fp64", "fp32", "int32", "sfu", "shared"} <= rates.keys()
+    assert verified(rates) == set(GPU_UNTIMED)
     return rates
 
 

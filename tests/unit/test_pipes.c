@@ -116,21 +116,42 @@ static void integers_are_encoded_exactly(void **state)
     }
 }
 
-static void random_operands_are_finite_and_of_both_signs(void **state)
+static void random_rows_hold_what_they_should(void **state)
 {
     (void)state;
+    const struct pipes_args args = {.seed = 1};
     for (size_t i = 0; i < COUNT(formats); i++) {
-        unsigned width = 8 * pipes_element_bytes(formats[i].kind), negative = 0, count = 0;
-        for (unsigned row = 0; row < 1000; row++) {
-            uint64_t packed =
-                pipes_operand(formats[i].kind, &(struct pipes_args){.seed = 1}, row, 3);
-            for (unsigned at = 0; at < 64; at += width, count++) {
-                double value = decode(packed << at >> (64 - width), formats[i].exponent_bits,
-                                      formats[i].mantissa_bits);
-                assert_true(fabs(value) >= 0.125 && fabs(value) < 2);
-                negative += value < 0;
+        const enum pipe_kind kind = formats[i].kind;
+        const struct pipes_fields f = pipes_fields_of(kind);
+        const unsigned width = 8 * pipes_element_bytes(kind), words = PIPES_ROW_BYTES / 8;
+        const uint64_t element = UINT64_MAX >> (64 - width);
+        unsigned rows[PIPES_ROW_ORDINARY + 1] = {0}, negative = 0, count = 0;
+        for (unsigned row = 0; row < PIPES_ROWS + PIPES_WGMMA_COLUMNS; row++) {
+            enum pipes_row holds = pipes_row_of(args.seed, row);
+            unsigned infinities = 0;
+            rows[holds]++;
+            for (unsigned index = 0; index < words; index++) {
+                uint64_t packed = pipes_operand(kind, &args, row, index);
+                if (holds == PIPES_ROW_SUBNORMAL)
+                    assert_int_equal(packed & f.exponent, 0);
+                if (holds == PIPES_ROW_CANCELLING)
+                    assert_int_equal(packed ^ pipes_operand(kind, &args, row, index ^ words / 2),
+                                     row < PIPES_ROWS ? 0 : f.sign);
+                for (unsigned at = 0; at < 64; at += width, count++) {
+                    uint64_t bits = packed >> at & element;
+                    infinities += (bits & f.exponent) == (element & f.exponent);
+                    negative += (bits & f.sign) != 0;
+                    if (holds >= PIPES_ROW_SPARSE) {
+                        double size =
+                            fabs(decode(bits, formats[i].exponent_bits, formats[i].mantissa_bits));
+                        assert_true(size >= 0.125 && size < 2);
+                    }
+                }
             }
+            assert_int_equal(infinities, holds == PIPES_ROW_INFINITY);
         }
+        for (size_t holds = 0; holds < COUNT(rows); holds++)
+            assert_true(rows[holds] > (holds == PIPES_ROW_ORDINARY ? 300 : 0));
         assert_near((double)negative / count, 0.5, 0.05);
     }
 }
@@ -217,7 +238,7 @@ int main(void)
         cmocka_unit_test(every_wrong_integer_bit_reaches_the_result),
         cmocka_unit_test(a_stuck_sign_does_not_cancel),
         cmocka_unit_test(integers_are_encoded_exactly),
-        cmocka_unit_test(random_operands_are_finite_and_of_both_signs),
+        cmocka_unit_test(random_rows_hold_what_they_should),
         cmocka_unit_test(any_minority_is_outvoted_and_located),
         cmocka_unit_test(a_tie_blames_nobody),
         cmocka_unit_test(a_unit_that_ran_twice_leaves_one_missing),

@@ -6,10 +6,19 @@
 
 extern const char *const pipe_names[PIPE_COUNT + 1];
 
+/* The others test bits only. */
+static inline bool pipe_is_timed(enum pipe_kind kind)
+{
+    return kind < PIPE_FP64_EXTREMES;
+}
+
 static inline bool pipe_is_tensor(enum pipe_kind kind)
 {
-    return kind >= PIPE_FP64_TENSOR;
+    return kind >= PIPE_FP64_TENSOR && pipe_is_timed(kind);
 }
+
+/* Whether the device has the unit of a pipe that is not a tensor pipe. */
+bool pipes_has_unit(struct device *device, enum pipe_kind kind);
 
 static inline unsigned pipes_columns(enum pipes_path path)
 {
@@ -22,7 +31,8 @@ unsigned pipes_words(const struct device_info *info, enum pipe_kind kind);
 /* The value for pipes_args.shared_bytes. */
 uint32_t pipes_shared_bytes(const struct device_info *info);
 
-/* The operations, or for shared memory the bytes, of one round on one unit. */
+/* The operations, or for shared memory the bytes, of one round on one unit. A pipe that is not
+ * timed counts only the operations that it is there to test. */
 double pipes_round_work(const struct device_info *info, enum pipe_kind kind, enum pipes_path path);
 
 /* One block on each of the device's units. `path` is the one expected, and only counts the work. A

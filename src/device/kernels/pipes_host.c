@@ -1,5 +1,8 @@
 /* The work of kernels/pipes.h on a CPU core: a host device's load, and a GPU's reference. */
+#include "device/kernels/pipes_host.h"
+
 #include <assert.h>
+#include <fenv.h>
 
 #include "base/alloc.h"
 #include "device/kernels/pipes.h"
@@ -33,8 +36,8 @@ CHAINS_WORD(int32)
 static uint32_t sfu_word(const struct pipes_args *args, unsigned thread)
 {
     uint32_t state = (uint32_t)pipes_random(args->seed, thread, 0), sum = 0;
-    for (uint64_t left = (uint64_t)args->rounds * PIPES_CHAINS; left; left--) {
-        float x = pipes_next_argument(&state);
+    for (uint64_t done = 0; done < (uint64_t)args->rounds * PIPES_CHAINS; done++) {
+        float x = pipes_next_argument(&state, done % PIPES_CHAINS);
         const float results[PIPES_FUNCTIONS] = {1 / x,    1 / sqrtf(x), exp2f(x),
                                                 log2f(x), sinf(x),      cosf(x)};
         for (int i = 0; i < PIPES_FUNCTIONS; i++)
@@ -141,11 +144,20 @@ void pipes_compute(const struct pipes_args *args, enum pipes_path path, unsigned
         [PIPE_INT32] = int32_word,
         [PIPE_SFU] = sfu_word,
     };
-    if (pipe_is_tensor(args->kind))
+    /* A library that was built for speed may have set the processor to flush subnormal numbers. */
+    fenv_t before;
+    fegetenv(&before);
+    fesetenv(FE_DFL_ENV);
+    if (args->kind >= PIPE_ATOMIC)
+        pipes_block_words(args, count, words);
+    else if (!pipe_is_timed(args->kind))
+        pipes_thread_words(args, count, words);
+    else if (pipe_is_tensor(args->kind))
         tensor_words(args, path, count, words);
     else if (args->kind == PIPE_SHARED)
         shared_words(args, count, words);
     else
         for (unsigned thread = 0; thread < count; thread++)
             words[thread] = word_of[args->kind](args, thread);
+    fesetenv(&before);
 }

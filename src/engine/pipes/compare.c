@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "kernels/pipes_block.h"
+
 static int by_unit(const void *a, const void *b)
 {
     const struct pipes_report *left = a, *right = b;
@@ -21,6 +23,14 @@ size_t pipes_distinct_units(const struct pipes_report *reports, size_t count)
     return distinct;
 }
 
+const struct pipes_report *pipes_stalled(const struct pipes_report *reports, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (reports[i].path == PIPES_STALLED)
+            return &reports[i];
+    return NULL;
+}
+
 bool pipes_majority(const struct pipes_report *reports, size_t count, uint32_t words[PIPES_THREADS])
 {
     bool all = true;
@@ -37,6 +47,20 @@ bool pipes_majority(const struct pipes_report *reports, size_t count, uint32_t w
         all = all && 2 * votes > count;
     }
     return all;
+}
+
+void pipes_excuse_partners(enum pipe_kind kind, struct pipes_report *reports, size_t count,
+                           const uint32_t expected[PIPES_THREADS])
+{
+    const size_t half = PIPES_CLUSTER_THREADS * sizeof *expected;
+    for (size_t wrong = 0; kind == PIPE_CLUSTER && wrong < count; wrong++) {
+        if (memcmp(reports[wrong].words, expected, half) == 0)
+            continue;
+        for (size_t i = 0; i < count; i++)
+            if (i != wrong && reports[i].partner == reports[wrong].unit)
+                memcpy(reports[i].words + PIPES_CLUSTER_THREADS, expected + PIPES_CLUSTER_THREADS,
+                       half);
+    }
 }
 
 struct pipes_difference pipes_compare(const struct pipes_report *reports, size_t count,

@@ -8,6 +8,16 @@
 static const double modest_gpu[PIPE_COUNT] = {4, 128, 128, 16, 128, 4, 256, 512, 512, 1024, 1024};
 static const double modest_core[PIPE_COUNT] = {2, 2, 1, 0.05, 4};
 
+/* The cycles of one round of a pipe that is not timed: on an H100, and about so on a CPU core. */
+static const double round_cycles[PIPE_COUNT] = {
+    [PIPE_FP64_EXTREMES] = 2500, [PIPE_FP32_EXTREMES] = 1500, [PIPE_LOGIC] = 600,
+    [PIPE_COMPARE] = 1000,       [PIPE_CONVERT] = 1400,       [PIPE_HALF] = 2000,
+    [PIPE_CALL] = 900,           [PIPE_LOCAL] = 1500,         [PIPE_UNIFORM] = 200,
+    [PIPE_CONSTANT] = 800,       [PIPE_REGISTERS] = 1000,     [PIPE_ATOMIC] = 25000,
+    [PIPE_GLOBAL] = 5000,        [PIPE_WARP] = 800,           [PIPE_BARRIER] = 1500,
+    [PIPE_MATRIX] = 1000,        [PIPE_BULK] = 15000,         [PIPE_CLUSTER] = 8000,
+};
+
 enum dtype pipes_dtype(enum pipe_kind kind)
 {
     static const enum dtype dtypes[PIPE_COUNT] = {
@@ -20,7 +30,7 @@ enum dtype pipes_dtype(enum pipe_kind kind)
 double pipes_limit(const struct device_info *info, const struct gpu_model *model,
                    enum pipe_kind kind)
 {
-    if (!info->is_gpu)
+    if (!info->is_gpu || !pipe_is_timed(kind))
         return 0;
     if (pipe_is_tensor(kind))
         return model && !model->rated ? model->per_clock[pipes_dtype(kind)] : 0;
@@ -48,7 +58,8 @@ double pipes_clock_hz(const struct device_info *info, const struct gpu_model *mo
 
 const char *pipes_untested(const struct device_info *info, enum pipe_kind kind)
 {
-    return kind > PIPE_FP64_TENSOR && catalog_architecture(info->arch).tensor_memory
+    return pipe_is_tensor(kind) && kind != PIPE_FP64_TENSOR &&
+                   catalog_architecture(info->arch).tensor_memory
                ? "by mma.sync, far under the peak; only gemm and burn test tcgen05 and tensor "
                  "memory"
                : NULL;
@@ -58,7 +69,9 @@ uint32_t pipes_rounds(const struct device_info *info, const struct gpu_model *mo
                       enum pipe_kind kind, enum pipes_path path, double seconds)
 {
     double per_clock = pipes_limit(info, model, kind);
-    if (per_clock == 0)
+    if (!pipe_is_timed(kind))
+        per_clock = pipes_round_work(info, kind, path) / round_cycles[kind];
+    else if (per_clock == 0)
         per_clock = info->is_gpu ? modest_gpu[kind] : modest_core[kind];
     double rounds = seconds * TYPICAL_CLOCK_HZ * per_clock / pipes_round_work(info, kind, path);
     return (uint32_t)fmin(ceil(rounds), UINT32_MAX);

@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "engine/pipes/compare.h"
 #include "engine/pipes/rates.h"
+#include "kernels/pipes_block.h"
 
 enum { PLACEMENT_TRIES = 3 };
 
@@ -37,6 +38,9 @@ enum status pipes_run_open(struct pipes_run *t, struct job *job, uint64_t seed, 
         .reports = device_alloc(device, MEMORY_DEVICE, t->units * sizeof *t->reports, e),
         .shared_bytes = pipes_shared_bytes(info),
         .mma_sync = mma_sync,
+        .scratch = info->is_gpu
+                       ? device_alloc(device, MEMORY_DEVICE, t->units * PIPES_SCRATCH_BYTES, e)
+                       : NULL,
     };
     pipes_args_seed(&t->args, seed);
     t->args.arrived = device_alloc(device, MEMORY_DEVICE, sizeof *t->args.arrived, e);
@@ -50,6 +54,7 @@ enum status pipes_run_open(struct pipes_run *t, struct job *job, uint64_t seed, 
 void pipes_run_close(struct pipes_run *t)
 {
     free(t->reports);
+    free(t->reached);
 }
 
 void pipes_prepare(struct queue *queue, const struct pipes_args *args, struct err *e)
@@ -70,10 +75,23 @@ static double launch_once(struct pipes_run *t, struct err *e)
     return stamp_elapsed_s(t->start, t->stop, e);
 }
 
-/* Returns the seconds of a launch that had one block on each unit. */
+static void note_reached(struct pipes_run *t)
+{
+    for (size_t i = 0; i < t->units; i++) {
+        size_t at = 0;
+        while (at < t->reached_count && t->reached[at] != t->reports[i].unit)
+            at++;
+        if (at == t->reached_count)
+            *APPEND(t->reached, t->reached_count) = t->reports[i].unit;
+    }
+}
+
+/* Returns the seconds of a launch that had one block on each unit. Clusters go only where the GPU
+ * has room for both of their blocks, so they need not. */
 static double launch_everywhere(struct pipes_run *t, struct err *e)
 {
     size_t reached = 0;
+    const struct pipes_report *stalled = NULL;
     for (int attempt = 0; attempt < PLACEMENT_TRIES; attempt++) {
         double seconds = launch_once(t, e);
         if (err_failed(e))
@@ -89,12 +107,20 @@ static double launch_everywhere(struct pipes_run *t, struct err *e)
         pipes_sort(t->reports, t->units);
         t->path = t->reports[0].path;
         reached = pipes_distinct_units(t->reports, t->units);
-        if (reached == t->units)
+        stalled = pipes_stalled(t->reports, t->units);
+        if (!stalled && (reached == t->units || t->args.kind == PIPE_CLUSTER)) {
+            note_reached(t);
             return seconds;
+        }
     }
-    err_set(e, ST_SYSTEM,
-            "%s ran on only %zu of %zu %ss, so the rest are untested; is the device shared?",
-            pipe_names[t->args.kind], reached, t->units, unit_word(t));
+    if (stalled)
+        err_set(e, ST_SYSTEM,
+                "%s gave up a wait on SM %" PRIu32 ", so it is untested; is the device shared?",
+                pipe_names[t->args.kind], stalled->unit);
+    else
+        err_set(e, ST_SYSTEM,
+                "%s ran on only %zu of %zu %ss, so the rest are untested; is the device shared?",
+                pipe_names[t->args.kind], reached, t->units, unit_word(t));
     return 0;
 }
 
@@ -132,7 +158,13 @@ static void report_difference(struct pipes_run *t, struct pipes_difference wrong
     for (size_t i = 0; i < t->units; i++)
         if (pipes_compare(&t->reports[i], 1, t->expected).reports)
             json_object_array_add(all, json_object_new_int64(t->reports[i].unit));
-    if (wrong.reports == 1)
+    if (wrong.reports == 1 && t->args.kind == PIPE_CLUSTER &&
+        wrong.thread >= PIPES_CLUSTER_THREADS) {
+        json_set_integer(detail, "partner", first->partner);
+        job_mismatch(t->job, detail, e,
+                     "what SM %" PRIu32 " received from SM %u in their cluster differs from %s",
+                     first->unit, first->partner, t->witness);
+    } else if (wrong.reports == 1)
         job_mismatch(t->job, detail, e, "the %s result of %s %" PRIu32 " differs from %s", name,
                      unit, first->unit, t->witness);
     else
@@ -150,6 +182,7 @@ static enum status verify(struct pipes_run *t, struct err *e)
                             "no %s result is shared by most of the %zu %ss",
                             pipe_names[t->args.kind], t->units, unit_word(t));
     t->witness = t->witness ? t->witness : "what most SMs gave";
+    pipes_excuse_partners(t->args.kind, t->reports, t->units, t->expected);
     struct pipes_difference wrong = pipes_compare(t->reports, t->units, t->expected);
     if (wrong.reports)
         report_difference(t, wrong, e);
@@ -161,6 +194,7 @@ enum status pipes_run_check(struct pipes_run *t, enum pipe_kind kind, struct err
     t->args.kind = kind;
     t->args.rounds = PIPES_EXACT_ROUNDS;
     t->args.exact = true;
+    t->reached_count = 0;
     t->witness = NULL;
     launch_everywhere(t, e);
     if (err_failed(e) || t->path == PIPES_NONE)
@@ -207,12 +241,14 @@ enum status pipes_run_measure(struct pipes_run *t, uint32_t rounds, int launches
     }
     for (size_t i = 0; i < COUNT(t->expected); i++)
         result.digest = mix64(result.digest + t->expected[i]);
+    result.reached = t->reached_count;
     *out = result;
     return ST_OK;
 }
 
-bool pipes_device_has(const struct device *device, enum pipe_kind kind)
+bool pipes_device_has(struct device *device, enum pipe_kind kind)
 {
-    return !pipe_is_tensor(kind) ||
-           (device_info(device)->is_gpu && device_has_dtype(device, pipes_dtype(kind)));
+    if (!pipe_is_tensor(kind))
+        return pipes_has_unit(device, kind);
+    return device_info(device)->is_gpu && device_has_dtype(device, pipes_dtype(kind));
 }

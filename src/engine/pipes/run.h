@@ -10,6 +10,7 @@ struct pipes_result {
     enum pipes_path path;
     uint32_t rounds;
     uint64_t digest;
+    size_t reached;                 /* units that any launch ran on: clusters may leave some out */
     struct measurement measurement; /* without conditions */
     struct pipes_unit_result {
         uint32_t id;
@@ -33,6 +34,8 @@ struct pipes_run {
     uint32_t expected[PIPES_THREADS];
     const char *witness; /* where `expected` came from; NULL until there is one */
     struct pipes_unit_result *timed;
+    uint32_t *reached; /* the ids of the units that the pipe has run on */
+    size_t reached_count;
 };
 
 /* Buffers and queues belong to the job's device. */
@@ -48,7 +51,7 @@ enum status pipes_run_check(struct pipes_run *t, enum pipe_kind kind, struct err
 enum status pipes_run_measure(struct pipes_run *t, uint32_t rounds, int launches,
                               struct pipes_result *out, struct err *e);
 
-bool pipes_device_has(const struct device *device, enum pipe_kind kind);
+bool pipes_device_has(struct device *device, enum pipe_kind kind);
 
 /* Sets all of the arguments that follow from the seed. */
 void pipes_args_seed(struct pipes_args *args, uint64_t seed);
