@@ -32,8 +32,36 @@ enum status job_mismatch(struct job *job, json_object *detail, struct err *e, co
 
 void job_barrier(struct job *job)
 {
+    json_object_put(job_exchange(job, NULL));
+}
+
+json_object *job_exchange(struct job *job, json_object *owned)
+{
     if (job->barrier)
-        job->barrier(job);
+        return job->barrier(job, owned);
+    json_object_put(owned);
+    return NULL;
+}
+
+struct record_list {
+    struct sink sink;
+    json_object *records;
+};
+
+static void add_to_list(struct sink *sink, json_object *record)
+{
+    json_object_array_add(((struct record_list *)sink)->records, record);
+}
+
+void job_checkpoint(struct job *job, void (*report)(struct job *job, void *state), void *state)
+{
+    if (!job->checkpoint)
+        return;
+    struct record_list list = {{add_to_list}, json_object_new_array()};
+    struct job listing = *job;
+    listing.sink = &list.sink;
+    report(&listing, state);
+    job->checkpoint(job, list.records);
 }
 
 void job_progress(struct job *job, double share, const char *text)

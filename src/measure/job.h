@@ -23,8 +23,9 @@ struct job {
     const char *left_out;        /* the case that the plan does without, or NULL */
     const char *peer;            /* a benchmark sets it while events concern a link to that part */
     struct sink *sink;
-    /* Both may be NULL. Call them through the functions below. */
-    void (*barrier)(struct job *job);
+    /* Each may be NULL. Call them through the functions below. */
+    json_object *(*barrier)(struct job *job, json_object *owned);
+    void (*checkpoint)(struct job *job, json_object *owned_records);
     void (*progress)(struct job *job, double share, const char *text);
 };
 
@@ -38,6 +39,15 @@ enum status job_mismatch(struct job *job, json_object *detail, struct err *e, co
 
 /* Waits until the jobs running beside this one are here too, or have ended. */
 void job_barrier(struct job *job);
+
+/* A barrier that gathers: it takes an object, and returns the list of those that the other jobs
+ * gave, for the caller to release; NULL if there are none. From its first call on, a job that makes
+ * no progress for long is taken to have hung, since the others would wait for it. */
+json_object *job_exchange(struct job *job, json_object *owned);
+
+/* What `report` gives takes the place of the last checkpoint. That is stored when the job ends,
+ * even if it is interrupted, hangs or crashes. */
+void job_checkpoint(struct job *job, void (*report)(struct job *job, void *state), void *state);
 
 /* For the display: `share` done from 0 to 1, and a few words. */
 void job_progress(struct job *job, double share, const char *text);

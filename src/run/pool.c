@@ -20,6 +20,7 @@ struct pool_worker {
     const char *const *argv;
     struct pool_call *call; /* while busy */
     double called_at;
+    json_object *offered, *checkpoint; /* at the barrier, and of the call; each may be NULL */
     bool at_barrier, holds_devices, has_libraries, gone;
 };
 
@@ -49,6 +50,8 @@ void pool_close(struct pool *pool)
         struct pool_worker *worker = pool->workers[i];
         process_kill(&worker->child.process, worker->gone ? 0 : STUCK_S);
         child_free(&worker->child);
+        json_object_put(worker->offered);
+        json_object_put(worker->checkpoint);
         free(worker);
     }
     child_signals_close(&pool->signals);
@@ -156,9 +159,19 @@ static void stop_worker(struct pool_worker *worker, int signal)
     child_hang_up(&worker->child.output);
 }
 
+static void replace(json_object **place, json_object *borrowed)
+{
+    json_object_put(*place);
+    *place = json_object_get(borrowed);
+}
+
 static void end_call(struct pool *pool, struct pool_worker *worker, enum pool_call_state state)
 {
     struct pool_call *call = worker->call;
+    json_array_foreach (record, worker->checkpoint)
+        if (pool->hooks.record)
+            pool->hooks.record(pool->hooks.state, call, json_object_get(record));
+    replace(&worker->checkpoint, NULL);
     worker->call = NULL;
     worker->at_barrier = false;
     if (state == CALL_REPLIED && worker->device)
@@ -193,7 +206,13 @@ static void take_line(struct pool *pool, struct pool_worker *worker, const char 
         }
         if (pool->hooks.progress)
             pool->hooks.progress(pool->hooks.state, call, share, json_get_text(message, "text"));
+    } else if (json_get(message, "checkpoint")) {
+        replace(&worker->checkpoint, json_get(message, "checkpoint"));
     } else if (json_get(message, "barrier")) {
+        json_object *value = json_get(message, "barrier");
+        replace(&worker->offered, json_object_is_type(value, json_type_object) ? value : NULL);
+        if (worker->offered && call->patience_s)
+            child_allow(&worker->child, call->patience_s);
         worker->at_barrier = true;
     } else if (json_get(message, "reply")) {
         call->reply = json_object_get(json_get(message, "reply"));
@@ -235,6 +254,21 @@ static void look_after(struct pool *pool, struct pool_worker *worker)
     }
 }
 
+static void let_through(const struct pool *pool, struct pool_worker *worker)
+{
+    json_object *answer = json_object_new_object();
+    for (size_t i = 0; worker->offered && i < pool->worker_count; i++) {
+        const struct pool_worker *other = pool->workers[i];
+        if (other != worker && other->at_barrier && other->offered)
+            json_object_array_add(json_ensure_array(answer, "others"),
+                                  json_object_get(other->offered));
+    }
+    char *line = xformat("%s\n", json_line(answer));
+    tell(worker, line);
+    free(line);
+    json_object_put(answer);
+}
+
 static void open_barrier(struct pool *pool)
 {
     bool all_there = true;
@@ -244,10 +278,12 @@ static void open_barrier(struct pool *pool)
     }
     for (size_t i = 0; i < pool->worker_count; i++) {
         struct pool_worker *worker = pool->workers[i];
-        if (worker->at_barrier && (all_there || worker->call->background)) {
-            worker->at_barrier = false;
-            tell(worker, "{}\n");
-        }
+        if (worker->at_barrier && (all_there || worker->call->background))
+            let_through(pool, worker);
+    }
+    for (size_t i = 0; i < pool->worker_count; i++) {
+        struct pool_worker *worker = pool->workers[i];
+        worker->at_barrier = worker->at_barrier && !all_there && !worker->call->background;
     }
 }
 

@@ -95,11 +95,19 @@ static void put_record(struct sink *sink, json_object *record)
     tell(&((struct worker *)sink)->channel, "record", record, NULL);
 }
 
-static void wait_at_barrier(struct job *job)
+static json_object *wait_at_barrier(struct job *job, json_object *owned)
 {
     struct worker *worker = (struct worker *)job->sink;
-    tell(&worker->channel, "barrier", json_object_new_boolean(true), NULL);
-    json_object_put(receive(&worker->channel));
+    tell(&worker->channel, "barrier", owned ? owned : json_object_new_boolean(true), NULL);
+    json_object *answer = receive(&worker->channel);
+    json_object *others = json_object_get(json_get(answer, "others"));
+    json_object_put(answer);
+    return others;
+}
+
+static void put_checkpoint(struct job *job, json_object *records)
+{
+    tell(&((struct worker *)job->sink)->channel, "checkpoint", records, NULL);
 }
 
 static void show_progress(struct job *job, double share, const char *text)
@@ -186,6 +194,7 @@ static json_object *serve_job(struct worker *worker, json_object *request)
         .left_out = json_get_text(request, "left_out"),
         .sink = &worker->sink,
         .barrier = wait_at_barrier,
+        .checkpoint = put_checkpoint,
         .progress = show_progress,
     };
     if (json_get_bool(request, "device")) {

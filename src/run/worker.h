@@ -7,8 +7,9 @@
  *    device, together, is_rank}                    ->
  *                                                  <-   {record: ...}
  *                                                  <-   {progress: share, text}
- *                                                  <-   {barrier: true}
- *   {}                  when all have reached it   ->
+ *                                                  <-   {checkpoint: [records]}
+ *                                                  <-   {barrier: true, or an object}
+ *   {others: [objects]} when all have reached it   ->
  *                                                  <-   {reply: {status, reason, libraries}}
  *
  * `libraries` says that the job loaded some, whose memory only the worker's exit gives back. The
