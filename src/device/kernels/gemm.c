@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "device/code.h"
+#include "kernels/gemm_hash.h"
 #include "kernels/matrix.h"
 
 const char *const gemm_path_names[] = {[GEMM_BULK] = "bulk", [GEMM_PORTABLE] = "portable"};
@@ -125,5 +126,33 @@ void gemm_enqueue(struct queue *queue, enum gemm_path path, struct gemm_args *ar
     launch.args = args;
     launch.args_size = sizeof *args;
     launch.operations = 2.0 * args->m * args->n * args->k;
+    queue_launch(queue, &launch, e);
+}
+
+static void host_hash(const void *arguments, unsigned thread, unsigned threads)
+{
+    const struct gemm_hash_args *args = arguments;
+    for (unsigned tile = thread; tile < args->tile_count; tile += threads)
+        args->tiles[tile].hash += gemm_hash_share(args, tile, 0, 1);
+}
+
+void gemm_enqueue_hash(struct queue *queue, const struct gemm_problem *problem, const void *d,
+                       struct gemm_tile *tiles, struct err *e)
+{
+    uint32_t bytes = dtype_product_bytes(problem->dtype);
+    struct gemm_hash_args args = {.tiles = tiles,
+                                  .d = d,
+                                  .rows = (uint32_t)problem->n,
+                                  .row_words = (uint32_t)problem->m * bytes / 8,
+                                  .tile_words = GEMM_TILE_M(problem->dtype) * bytes / 8,
+                                  .tile_count = (uint32_t)gemm_tile_count(problem)};
+    struct launch launch = {.family = "gemm_hash",
+                            .entry = "gemm_hash",
+                            .blocks = args.tile_count,
+                            .threads = GEMM_HASH_THREADS,
+                            .host = host_hash,
+                            .args = &args,
+                            .args_size = sizeof args,
+                            .bytes = 8.0 * args.rows * args.row_words};
     queue_launch(queue, &launch, e);
 }

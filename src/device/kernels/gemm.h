@@ -20,3 +20,7 @@ void gemm_enqueue(struct queue *queue, enum gemm_path path, struct gemm_args *ar
 
 /* All but the kernel's name and arguments. */
 struct launch gemm_launch(const struct device_info *info, enum gemm_path path, enum dtype dtype);
+
+/* Adds to each tile's hash that of what the product stored for it. */
+void gemm_enqueue_hash(struct queue *queue, const struct gemm_problem *problem, const void *d,
+                       struct gemm_tile *tiles, struct err *e);

@@ -1,0 +1,24 @@
+/* The devices of one model, comparing the digests of the trials that they have all done. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct sdc_peer {
+    const char *part;
+    uint64_t *digests; /* of its trials, in order */
+    size_t count;      /* a faster device has done more */
+};
+
+/* The first trial in which a device is not among the one largest group that agrees. */
+struct sdc_dispute {
+    bool found;
+    size_t trial;
+    size_t with, against; /* devices that gave its digest, itself included; and the other one */
+    size_t rival;         /* a peer that gave the other one */
+    size_t compared;      /* trials before it, or in all, that a peer confirmed */
+};
+
+struct sdc_dispute sdc_find_dispute(const struct sdc_peer *own, const struct sdc_peer *peers,
+                                    size_t count);

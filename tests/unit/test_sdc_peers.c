@@ -1,0 +1,73 @@
+#include "engine/sdc/peers.h"
+#include "kernels/shared.h"
+#include "unit.h"
+
+enum { MOST_DEVICES = 8, TRIALS = 20 };
+
+struct node {
+    uint64_t digests[MOST_DEVICES][TRIALS];
+    size_t done[MOST_DEVICES], count;
+};
+
+static struct node healthy(uint64_t seed, size_t count)
+{
+    struct node node = {.count = count};
+    for (size_t device = 0; device < count; device++) {
+        node.done[device] = TRIALS / 2 + random_word(~seed, device) % (TRIALS / 2);
+        for (size_t trial = 0; trial < TRIALS; trial++)
+            node.digests[device][trial] = random_word(seed, trial);
+    }
+    return node;
+}
+
+static struct sdc_dispute dispute_of(struct node *node, size_t device)
+{
+    struct sdc_peer peers[MOST_DEVICES], own = {NULL, node->digests[device], node->done[device]};
+    size_t count = 0;
+    for (size_t i = 0; i < node->count; i++)
+        if (i != device)
+            peers[count++] = (struct sdc_peer){NULL, node->digests[i], node->done[i]};
+    return sdc_find_dispute(&own, peers, count);
+}
+
+static void devices_of_any_speed_confirm_what_another_has_done_too(void **state)
+{
+    (void)state;
+    for (uint64_t seed = 0; seed < 200; seed++) {
+        struct node node = healthy(seed, 1 + seed % MOST_DEVICES);
+        size_t furthest = 0;
+        for (size_t i = 1; i < node.count; i++)
+            furthest = node.done[i] > furthest ? node.done[i] : furthest;
+        struct sdc_dispute dispute = dispute_of(&node, 0);
+        assert_false(dispute.found);
+        assert_int_equal(dispute.compared, furthest < node.done[0] ? furthest : node.done[0]);
+    }
+}
+
+static void one_wrong_device_is_outvoted_by_two_and_tied_with_one(void **state)
+{
+    (void)state;
+    for (uint64_t seed = 0; seed < 500; seed++) {
+        struct node node = healthy(seed, 2 + seed % (MOST_DEVICES - 1));
+        size_t bad = mix64(seed) % node.count, trial = mix64(~seed) % (TRIALS / 2);
+        node.digests[bad][trial] ^= 1ull << seed % 64;
+        for (size_t device = 0; device < node.count; device++) {
+            struct sdc_dispute dispute = dispute_of(&node, device);
+            assert_int_equal(dispute.found, device == bad || node.count == 2);
+            if (!dispute.found)
+                continue;
+            assert_int_equal(dispute.trial, trial);
+            assert_int_equal(dispute.with, 1);
+            assert_int_equal(dispute.against, node.count - 1);
+        }
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(devices_of_any_speed_confirm_what_another_has_done_too),
+        cmocka_unit_test(one_wrong_device_is_outvoted_by_two_and_tied_with_one),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
