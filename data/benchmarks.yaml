@@ -11,7 +11,12 @@
 # brief       The metrics that a brief report shows though they pass. The default is all; !(*) is none.
 # glance      The metrics that head a web page. The default is none.
 # optional    The metrics that a healthy node may lack while its peers have them.
-#             These three are extended shell patterns.
+# certificate Its section of a certificate. Sections come in the order in which they are first named.
+# headline    The metrics that it shows there. The default is none.
+# method      The params that the section's heading gives.
+#             These are extended shell patterns, but for `certificate`.
+# length      A param and option, in seconds or a count. A run that has less of it than the suite
+#             `full` asks for is called shortened.
 # version     A param that holds a program's version, and so does not tell methods apart.
 # needs_limit A GPU on which no limit covers it is reported as not judged.
 # explains    Its readings are looked up to explain other figures, and to work out their peaks.
@@ -22,53 +27,77 @@ health:
   figures: state
   brief: "@(temperature|ecc.uncorrected|pcie.width|pcie.generation|nvlink.up|xgmi.up)"
   explains: true
+  certificate: Health check
+  headline: "@(temperature|power|ecc.corrected|ecc.uncorrected|pcie.width|pcie.generation|nvlink.up|xgmi.up|throttle.hw_slowdown)"
 telemetry:
   title: Telemetry during the run
   figures: state
   brief: "!(*)"
+  certificate: Health check
 dcgm:
   title: DCGM diagnostic
   figures: diagnosis
   brief: "!(*)"
   version: dcgm
+  certificate: Health check
+  method: level
 
 hbm:
   title: GPU memory bandwidth
   glance: read
   needs_limit: true
+  certificate: Memory and link bandwidth
+  headline: "@(read|copy)"
 memtest:
   title: Memory test
   brief: coverage
+  certificate: Memory and link bandwidth
+  headline: coverage
 launch:
   title: Launch latency
   brief: kernel
+  certificate: Compute throughput
 pipes:
   title: Execution units, SM by SM
   brief: bf16.per_clock
+  certificate: Compute throughput
 gemm:
   title: Compute throughput
   glance: "@(bf16.*|fp8.burst)"
   needs_limit: true
+  certificate: Compute throughput
+  headline: "@(@(fp32|tf32|fp16|bf16|fp8|fp4).burst|@(bf16|fp8).sustained)"
 burn:
   title: Stress test
   optional: ramp # Only a GPU that reaches its power limit has one.
   curves: true
+  brief: "!(memory|verified|checking)"
+  certificate: Stress test
+  headline: "@(fp??|tf32|bf16|int8|power|temperature|thermal_slowdown)"
+  method: seconds
+  length: seconds
 
 host-link:
   title: Host link bandwidth
   subject: pcie
   brief: "@(h2d|d2h)"
   glance: h2d
+  certificate: Memory and link bandwidth
+  headline: "@(h2d|d2h)"
 peer-link:
   title: GPU to GPU links
   subject: link
   brief: one_way
   glance: one_way
+  certificate: Memory and link bandwidth
+  headline: one_way
 rack-link:
   title: NVLink between nodes
   subject: link
   brief: write
   glance: write
+  certificate: Memory and link bandwidth
+  headline: write
 transfer:
   title: Transfers
   subject: link
@@ -78,40 +107,58 @@ collective:
   brief: busbw
   glance: busbw
   optional: "@(adapters|collapse)"
+  certificate: Collectives
+  headline: busbw
+  method: ranks
 overlap:
   subject: link
   optional: adapters
+  certificate: Collectives
 rdma:
   title: RDMA
   subject: link
   glance: write_bw
+  brief: "@(write|read)_@(bw|lat|bw.gpu-gpu)"
+  certificate: RDMA and network
+  headline: "@(write|read)_@(bw|lat)"
+  method: path
 tcp:
   title: TCP between nodes
   subject: link
   brief: "@(bandwidth|latency)"
   glance: bandwidth
+  certificate: RDMA and network
+  headline: bandwidth
 
 cpu-memory:
   title: Host memory bandwidth
   subject: host
   brief: "!(mix.*)"
   glance: triad
+  certificate: Host
+  headline: triad
 host-health:
   title: Host health
   subject: host
   figures: state
   brief: "@(memory.total|edac.uncorrected|pcie.aer.fatal)"
+  certificate: Host
 disk:
   title: Disk
   subject: disk
   brief: "@(seq_@(read|write).bandwidth|rand_@(read|write).iops|rand_read.latency.p99)"
   glance: seq_read.bandwidth
+  certificate: Host
 
 train:
   title: Training
   brief: "@(tokens_per_s|mfu|jitter|loss|loss.fall|same_weights)"
   glance: tokens_per_s
   optional: adapters
+  certificate: Training
+  headline: "@(tokens_per_s|step.p50|jitter|memory|loss|loss.fall)"
+  method: "@(parameters|steps|mode)"
+  length: steps
 dist-inference:
   subject: gpu
   optional: adapters

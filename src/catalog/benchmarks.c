@@ -7,6 +7,8 @@
 #include "base/embedded.h"
 #include "base/map.h"
 #include "base/options.h"
+#include "base/text.h"
+#include "base/units.h"
 #include "base/yaml.h"
 
 static const char *const subjects[] = {"gpu", "link", "pcie", "host", "disk", NULL};
@@ -21,6 +23,10 @@ static const struct opt keys[] = {
     {MEMBER(brief), .type = OPT_TEXT, .fallback = "*"},
     {MEMBER(glance), .type = OPT_TEXT},
     {MEMBER(optional), .type = OPT_TEXT},
+    {MEMBER(certificate), .type = OPT_TEXT},
+    {MEMBER(headline), .type = OPT_TEXT},
+    {MEMBER(method), .type = OPT_TEXT},
+    {MEMBER(length), .type = OPT_TEXT},
     {MEMBER(version), .type = OPT_TEXT},
     {MEMBER(needs_limit), .type = OPT_FLAG},
     {MEMBER(explains), .type = OPT_FLAG},
@@ -38,11 +44,32 @@ static struct {
 } table;
 
 /* Not from ASSAY_DATA_DIR: a change there could loosen a verdict, and would show in no report. */
+static json_object *load_built_in(const char *name)
+{
+    const struct embedded *file = embedded_find(name);
+    return yaml_load_text(name, file->start, (size_t)(file->end - file->start), &table.error);
+}
+
+static void read_acceptance_suite(void)
+{
+    json_object *suite = load_built_in("data/suites/" ACCEPTANCE_SUITE ".yaml");
+    json_array_foreach (step, json_get(suite, "steps")) {
+        size_t at = map_get(&table.by_name, KEY(scalar_text(json_get(step, "bench"))));
+        if (at == MAP_NONE)
+            continue;
+        struct benchmark_info *info = &table.items[at];
+        json_object *length =
+            info->length ? json_get(json_get(step, "options"), info->length) : NULL;
+        info->in_acceptance = true;
+        if (length && !parse_seconds(text_or(scalar_text(length), ""), &info->full_length))
+            yaml_error(&table.error, length, "expected a number or a duration");
+    }
+    json_object_put(suite);
+}
+
 static void load(void)
 {
-    const struct embedded *file = embedded_find("data/benchmarks.yaml");
-    size_t size = (size_t)(file->end - file->start);
-    table.document = yaml_load_text(file->name, file->start, size, &table.error);
+    table.document = load_built_in("data/benchmarks.yaml");
     if (table.document) {
         json_object_object_foreach (table.document, name, entry) {
             struct err why = {0};
@@ -55,6 +82,7 @@ static void load(void)
         }
     }
     opt_defaults(keys, APPEND(table.items, table.count));
+    read_acceptance_suite();
 }
 
 const struct benchmark_info *catalog_benchmarks(struct err *e)

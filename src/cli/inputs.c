@@ -290,8 +290,12 @@ int inputs_review(const struct operands *inputs, const struct review *review, co
     if (inputs_protect(inputs, review->output, &e) == ST_OK && review->limits)
         request.limits = limits_load(review->limits, &e);
     if (!err_failed(&e) && inputs_list(inputs, &files, &e) == ST_OK)
-        report_deliver(&(struct report_request){format, review->output, review->part}, &files,
-                       &request, &grade, &e);
+        report_deliver(&(struct report_request){.format = format,
+                                                .path = review->output,
+                                                .part = review->part,
+                                                .host = review->host,
+                                                .brief = review->brief},
+                       &files, &request, &grade, &e);
     inputs_free(&files);
     json_object_put(request.limits);
     return exit_status_for(grade_enforced(grade, review->strict), &e);

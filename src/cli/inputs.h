@@ -33,9 +33,10 @@ struct review {
     int64_t expect_gpus;
     const char *node;            /* of logs that name none */
     const char *part;            /* report on this part alone; or NULL */
+    const char *host;            /* or on this node; likewise */
     const char *format, *output; /* NULL where not given */
     double floor;
-    bool strict;
+    bool strict, brief;
 };
 
 /* Fills a struct review. */

@@ -7,8 +7,6 @@
 #include "report/text.h"
 #include "run/step.h"
 
-#define OUTLIER_FLOOR 0.01 /* as in `assay fleet` */
-
 struct fleet_table *verdict_judge(struct cluster_run *c, struct fleet *out, struct err *e)
 {
     static const struct judge_request as_stored;
@@ -19,7 +17,7 @@ struct fleet_table *verdict_judge(struct cluster_run *c, struct fleet *out, stru
     if (!table)
         return NULL;
     *out =
-        fleet_judge(table, &(struct fleet_request){.floor = OUTLIER_FLOOR, .limits_suffice = true});
+        fleet_judge(table, &(struct fleet_request){.floor = FLEET_FLOOR, .limits_suffice = true});
     return table;
 }
 

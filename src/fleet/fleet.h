@@ -78,6 +78,9 @@ struct fleet {
 
 struct fleet_table;
 
+/* The least tolerance of a cluster's verdict, as `assay fleet` has it by default. */
+#define FLEET_FLOOR 0.01
+
 struct fleet_request {
     double floor;        /* the least tolerance, as a share */
     bool for_keeping;    /* the limits will judge other nodes, so none depends on the faults here */

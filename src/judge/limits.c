@@ -181,7 +181,8 @@ static int fold_named(struct folding *f, const char *name, const char *beside, j
     } else if (f->depth == DEPTH_LIMIT) {
         refuse(at, name, "lies more than 64 files deep", e);
     } else if (path && access(path, F_OK)) {
-        refuse(at, name, "is neither a file nor a shipped set (default, h100-8gpu)", e);
+        refuse(at, name, "is neither a file nor a shipped set (default, h100-8gpu, h100-targets)",
+               e);
     } else {
         map_set(&f->met, key, 0);
         f->depth++;
@@ -225,6 +226,9 @@ void limits_keep_passive(json_object *limits)
 json_object *limits_load(const char *name, struct err *e)
 {
     struct folding f = {.out = json_object_new_object()};
+    json_set_text(f.out, "name", basename(name));
+    if (*text_or(getenv("ASSAY_DATA_DIR"), ""))
+        json_set_bool(f.out, "own_data", true);
     json_ensure_array(f.out, "limits");
     fold_named(&f, name, NULL, NULL, e);
     struct rules *rules = err_failed(e) ? NULL : rules_compile(f.out, e);

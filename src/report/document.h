@@ -9,6 +9,7 @@ enum document_cell_kind {
     CELL_READING, /* a figure among others: the writer marks it if its grade is WARN or worse */
     CELL_GRADE,   /* words that state the grade */
     CELL_COMMAND,
+    CELL_BLANK, /* a line of underscores, to write on */
     CELL_CURVE, /* a digit for each point, its level from '0', or a space for none */
 };
 
@@ -67,6 +68,7 @@ struct document {
     int level; /* of the headings being added */
     enum depth depth;
     bool drawn;           /* for a writer that can show pictures */
+    bool certificate;     /* it must fit its pages */
     json_object *records; /* borrowed by a drawn document, for the order in which things happened */
     /* A literal, or NULL. A writer may fold the blocks being added away under these words. */
     const char *fold;

@@ -20,6 +20,7 @@ static void set_identity(json_object *object, const struct part *part)
     json_set_text(object, "pci", part->pci);
     json_set_text(object, "uuid", part->uuid);
     json_set_text(object, "serial", part->serial);
+    json_set_text(object, "device", json_get_text(part->json, "device"));
 }
 
 static json_object *finding_json(const struct finding *finding)

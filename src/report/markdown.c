@@ -52,6 +52,8 @@ static void write_cell(FILE *out, const struct document_cell *cell)
     if (cell->kind == CELL_CURVE) {
         for (const char *point = cell->text; *point; point++)
             fputs(curve_glyph(*point), out);
+    } else if (cell->kind == CELL_BLANK) {
+        fputs(cell->text, out);
     } else if (cell->kind == CELL_COMMAND && !strpbrk(cell->text, "`<|")) {
         fprintf(out, "`%s`", cell->text);
     } else if (cell->kind == CELL_GRADE && stands_out) {
@@ -94,7 +96,8 @@ static void write_items(FILE *out, const struct block *block)
     for (size_t i = 0; i < block->cell_count; i++) {
         fputs("- ", out);
         if (block->kind == BLOCK_FIELDS) {
-            write_text(out, block->cells[i++].text);
+            bool warns = block->grade >= GRADE_WARN && !*block->text; /* with no title to do so */
+            (warns ? write_bold : write_text)(out, block->cells[i++].text);
             fputs(": ", out);
         }
         write_cell(out, &block->cells[i]);

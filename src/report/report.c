@@ -2,10 +2,14 @@
 
 #include <assert.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/spool.h"
+#include "import/import.h"
+#include "report/certificate/certificate.h"
 #include "report/draft.h"
+#include "report/peers.h"
 
 #define FORMATS(ROW)                                                                               \
     ROW("table", .lay_out = terminal_write, .form.depth = DEPTH_BRIEF, .ending = "txt")            \
@@ -132,6 +136,9 @@ enum status report_write_folder(const char *folder, const struct results *result
 /* Records and verdicts come on two threads. A format writes only one kind to the draft's spool. */
 struct delivery {
     const struct format *format;
+    const char *host;                /* the only node that is wanted, or NULL */
+    struct peers *peers;             /* or NULL */
+    struct certificate *certificate; /* in place of the draft */
     struct draft *draft;
     struct part_report_search search; /* if one part is wanted */
     char *node; /* the first that was met; with a part, the one that the draft is of */
@@ -144,7 +151,7 @@ static bool keep_record(void *context, json_object *record, bool fresh)
     const char *node = json_get_text(record, "node"), *type = json_get_text(record, "type");
     if (d->search.wanted) /* Its records are copied out, those of unknown types too. */
         return true;
-    if (fresh)
+    if (fresh && d->draft && (!d->host || same_text(d->host, node)))
         draft_add_record(d->draft, record);
     if (!node || !type || !results_know_type(type))
         return false;
@@ -158,12 +165,16 @@ static bool keep_record(void *context, json_object *record, bool fresh)
 static void take_node(void *context, const struct results *results, const struct node_verdict *node)
 {
     struct delivery *d = context;
-    draft_add_node(d->draft, results->records, node, !d->many);
+    if (d->certificate)
+        certificate_add(d->certificate, node);
+    else
+        draft_add_node(d->draft, results->records, node, d->host || !d->many);
 }
 
 static bool lacks_node(void *context, const char *node)
 {
-    return draft_lacks(((struct delivery *)context)->draft, node);
+    struct delivery *d = context;
+    return d->draft && draft_lacks(d->draft, node);
 }
 
 static void take_part(void *context, const struct results *results, const struct node_verdict *node)
@@ -192,32 +203,94 @@ static bool lacks_part(void *context, const char *node)
     return !d->draft && json_get(d->search.matches, node);
 }
 
-static void fill_from_draft(FILE *out, const void *delivery)
+static void take_verdict(void *context, const struct results *results,
+                         const struct node_verdict *own)
 {
-    draft_write(out, ((const struct delivery *)delivery)->draft);
+    struct delivery *d = context;
+    if (d->host && strcmp(d->host, own->node->name) != 0)
+        return;
+    struct node_verdict among = d->peers ? peers_judge(d->peers, own) : (struct node_verdict){0};
+    (d->search.wanted ? take_part : take_node)(d, results, d->peers ? &among : own);
+    peers_release(&among);
+}
+
+static void fill_from_delivery(FILE *out, const void *delivery)
+{
+    const struct delivery *d = delivery;
+    if (!d->certificate) {
+        draft_write(out, d->draft);
+        return;
+    }
+    struct document document = certificate_take_document(d->certificate);
+    d->format->lay_out(out, &document);
+    document_free(&document);
+}
+
+static enum status check_request(const struct report_request *request,
+                                 const struct stream_input *input, struct err *e)
+{
+    if (request->brief && request->part)
+        return err_set(e, ST_INPUT, "--brief is of a node or a cluster, and --part of one part");
+    if (request->brief && !find_format(request->format)->lay_out)
+        return err_set(e, ST_INPUT, "--brief: expected the format md, html or table, not %s",
+                       request->format);
+    for (size_t i = 0; (request->brief || request->host) && i < input->count; i++)
+        if (!import_is_repeatable(input->paths[i]) &&
+            (!strcmp(input->paths[i], "-") || !access(input->paths[i], F_OK)))
+            return err_set(e, ST_INPUT, "%s: %s needs files, not a pipe: save the results first",
+                           input->paths[i], request->brief ? "--brief" : "--host");
+    return ST_OK;
+}
+
+static void read_and_write(struct delivery *d, const struct report_request *request,
+                           struct certificate_basis *basis, enum grade *grade, struct err *e)
+{
+    struct stream_sink sink = {.keep = keep_record,
+                               .take_verdict = take_verdict,
+                               .wants_again = request->part ? lacks_part : lacks_node,
+                               .context = d,
+                               .concurrent = true};
+    if (request->brief) {
+        basis->fleet = peers_fleet(d->peers);
+        d->certificate = certificate_new(basis, d->format->form,
+                                         d->host || basis->fleet->verdict.node_count == 1);
+    } else if (!request->part) {
+        d->draft = draft_new(d->format, SPOOL_IN_MEMORY);
+    }
+    if (stream_judge(basis->input, basis->judging, &sink, e) == ST_OK && request->part)
+        part_report_search_end(&d->search, e);
+    if (request->brief && !err_failed(e) &&
+        strcmp(sha256_of_files(basis->input->paths, basis->input->count, e).text,
+               basis->digest.text) != 0)
+        err_set(e, ST_INPUT, "the results changed while they were read: let the run end first");
+    if (err_failed(e))
+        return;
+    *grade = d->draft ? draft_grade(d->draft) : certificate_grade(d->certificate);
+    if (!d->draft || draft_check(d->draft, e) == ST_OK)
+        report_output(request->path, fill_from_delivery, d, e);
+    if (d->draft)
+        draft_check(d->draft, e);
 }
 
 enum status report_deliver(const struct report_request *request, const struct stream_input *input,
                            const struct judge_request *judging, enum grade *grade, struct err *e)
 {
-    struct delivery d = {.format = find_format(request->format), .search.wanted = request->part};
-    struct stream_sink sink = {.keep = keep_record,
-                               .take_verdict = request->part ? take_part : take_node,
-                               .wants_again = request->part ? lacks_part : lacks_node,
-                               .context = &d,
-                               .concurrent = true};
-    if (!request->part)
-        d.draft = draft_new(d.format, SPOOL_IN_MEMORY);
-    if (stream_judge(input, judging, &sink, e) == ST_OK && request->part)
-        part_report_search_end(&d.search, e);
-    if (!err_failed(e)) {
-        *grade = draft_grade(d.draft);
-        if (draft_check(d.draft, e) == ST_OK)
-            report_output(request->path, fill_from_draft, &d, e);
-        draft_check(d.draft, e);
-    }
+    struct delivery d = {.format = find_format(request->format),
+                         .host = request->host,
+                         .search.wanted = request->part};
+    struct certificate_basis basis = {.input = input, .judging = judging};
+    if (check_request(request, input, e) == ST_OK && request->brief)
+        basis.digest = sha256_of_files(input->paths, input->count, e);
+    if (!err_failed(e) && (request->brief || request->host))
+        d.peers = peers_read(input, judging, e);
+    if (d.peers && d.host)
+        peers_require(d.peers, d.host, e);
+    if (!err_failed(e))
+        read_and_write(&d, request, &basis, grade, e);
     part_report_search_free(&d.search);
+    certificate_free(d.certificate);
     draft_free(d.draft);
+    peers_free(d.peers);
     free(d.node);
     return e->status;
 }

@@ -26,10 +26,14 @@ struct report_request {
     const char *format;
     const char *path; /* NULL for standard output */
     const char *part; /* narrows the report to one part; or NULL */
+    const char *host; /* or to one node; likewise */
+    bool brief;       /* the certificate, in a format for people */
 };
 
 /* Judges the input node by node, and writes nothing unless all of it could be read. `grade` gets
- * the verdict of what was reported, and is left alone if the part is unknown, which is ST_INPUT. */
+ * the verdict of what was reported, and is left alone if the part or the host is unknown, which is
+ * ST_INPUT. A certificate, and a report on one host, hold each node to its peers too, as a cluster
+ * run does. They read the input twice, and so refuse a pipe. */
 enum status report_deliver(const struct report_request *request, const struct stream_input *input,
                            const struct judge_request *judging, enum grade *grade, struct err *e);
 

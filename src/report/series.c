@@ -81,7 +81,6 @@ static bool is_matrix(const struct series *series)
 
 struct series_list series_collect(const struct node_verdict *node, const char *bench)
 {
-    struct series_list list = {0};
     const struct figure **figures = NULL;
     size_t count = 0;
     for (size_t i = 0; i < node->figure_count; i++) {
@@ -89,6 +88,14 @@ struct series_list series_collect(const struct node_verdict *node, const char *b
         if (*own == *bench && strcmp(own, bench) == 0)
             *APPEND(figures, count) = &node->figures[i];
     }
+    struct series_list list = series_of(figures, count);
+    free(figures);
+    return list;
+}
+
+struct series_list series_of(const struct figure *const *figures, size_t count)
+{
+    struct series_list list = {0};
     json_object *varying = varying_params(figures, count);
     struct map index = {0};
     for (size_t i = 0; i < count; i++) {
@@ -114,7 +121,6 @@ struct series_list series_collect(const struct node_verdict *node, const char *b
         list.items[i].matrix = is_matrix(&list.items[i]);
     map_free(&index);
     json_object_put(varying);
-    free(figures);
     return list;
 }
 
@@ -222,6 +228,29 @@ bool finding_concerns(const struct finding *finding, const char *part)
            (strcmp(named, "host") == 0 && finding->grade == GRADE_INCOMPLETE);
 }
 
+char *part_label(const struct part *part, const char *name)
+{
+    const char *device = part ? json_get_text(part->json, "device") : NULL;
+    if (!device)
+        return xstrdup(name);
+    double port = json_get_number(part->json, "port");
+    return port > 1 ? xformat("%s (%s:%.0f)", name, device, port)
+                    : xformat("%s (%s)", name, device);
+}
+
+/* Only findings blame: one bad GPU spoils the figures of every link to it. */
+enum grade part_grade(const struct node_verdict *node, const char *part)
+{
+    enum grade grade = GRADE_INFO;
+    for (size_t i = 0; i < node->figure_count && grade == GRADE_INFO; i++)
+        if (same_text(node->figures[i].metric->part, part) && node->figures[i].grade == GRADE_PASS)
+            grade = GRADE_PASS;
+    for (size_t i = 0; i < node->finding_count; i++)
+        if (finding_concerns(&node->findings[i], part))
+            grade = MAX(grade, node->findings[i].grade);
+    return grade;
+}
+
 struct series series_headline(const struct series *series, const char *bench)
 {
     const struct figure *worst = series_worst(series, NULL, NULL);
@@ -231,6 +260,11 @@ struct series series_headline(const struct series *series, const char *bench)
             bytes = fmax(bytes, figure_bytes(series->figures[i]));
     char *label = NULL;
     text_join(&label, "", "%s/%s", bench, series->label);
+    /* A param that is called as its benchmark is need not be named again. */
+    char *key = xformat(" %s=", bench), *repeated = strstr(label, key);
+    if (repeated)
+        memmove(repeated + 1, repeated + strlen(key), strlen(repeated + strlen(key)) + 1);
+    free(key);
     if (series->sweep)
         text_join(&label, " ", "%s", format_bytes((uint64_t)fmin(bytes, 0x1p63)).text);
     if (series->matrix)

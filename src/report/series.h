@@ -20,6 +20,8 @@ struct series_list {
 };
 
 struct series_list series_collect(const struct node_verdict *node, const char *bench);
+struct series_list series_of(const struct figure *const *figures,
+                             size_t count); /* of one benchmark */
 void series_list_free(struct series_list *list);
 
 /* The figures of a sweep at one size; the whole of any other series. The result has its own
@@ -53,3 +55,9 @@ bool finding_concerns(const struct finding *finding, const char *part);
 
 /* The part's newest record on the node, or NULL. */
 const struct part *node_find_part(const struct node_verdict *node, const char *name);
+
+/* "nic2 (mlx5_2)", or else `name`, for the caller to free. `part` may be NULL. */
+char *part_label(const struct part *part, const char *name);
+
+/* The worst of the findings that concern the part, or PASS if a figure of its own passed. */
+enum grade part_grade(const struct node_verdict *node, const char *part);

@@ -1,5 +1,6 @@
-/* The brief report, for a terminal 100 columns wide. */
+/* The brief report, as wide as the terminal. */
 #include <string.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
@@ -7,7 +8,8 @@
 #include "report/formats.h"
 #include "report/text.h"
 
-enum { PAGE_WIDTH = 100, INDENT = 2, NARROWEST_WRAP = 12 };
+enum { USUAL_WIDTH = 100, LEAST_WIDTH = 60, MOST_WIDTH = 140 };
+enum { INDENT = 2, LONGEST_WORD = 42 };
 
 #define BOLD "1"
 #define FAINT "2"
@@ -15,6 +17,7 @@ enum { PAGE_WIDTH = 100, INDENT = 2, NARROWEST_WRAP = 12 };
 struct page {
     FILE *out;
     bool colour;
+    size_t width;
     size_t column;  /* where the cursor is */
     unsigned marks; /* a bit for each grade whose mark the table in hand has shown */
 };
@@ -66,7 +69,7 @@ static void put_wrapped(struct page *page, size_t first_column, size_t later_col
 {
     size_t column = first_column;
     do {
-        text = put_words(page, column, PAGE_WIDTH - column, style, text);
+        text = put_words(page, column, page->width - column, style, text);
         end_line(page);
         column = later_column;
     } while (*text);
@@ -81,8 +84,8 @@ static char cell_mark(const struct document_cell *cell)
 struct lane {
     size_t start, width; /* width 0: not shown */
     bool marked;         /* keeps its last character for marks, so that digits line up */
-    bool wraps;
-    const char *rest; /* of the row in hand, still to be written */
+    size_t least;        /* the width below which a word would be broken */
+    const char *rest;    /* of the row in hand, still to be written */
 };
 
 static size_t total_width(const struct lane *lanes, size_t count, size_t gap)
@@ -93,47 +96,75 @@ static size_t total_width(const struct lane *lanes, size_t count, size_t gap)
     return total - gap;
 }
 
-static void measure_lanes(const struct block *table, struct lane *lanes)
+static size_t longest_word(const char *text)
 {
-    for (size_t c = 0; c < table->column_count; c++) {
-        if (!table->columns[c].used)
-            continue;
-        struct lane *lane = &lanes[c];
-        lane->width = text_width(table->columns[c].title);
-        lane->wraps = !(table->columns[c].flags & COLUMN_RIGHT);
-        for (size_t i = c; i < table->cell_count; i += table->column_count) {
-            lane->width = MAX(lane->width, text_width(table->cells[i].text));
-            lane->marked |= cell_mark(&table->cells[i]) != 0;
-            lane->wraps &= table->cells[i].kind != CELL_CURVE;
-        }
-        lane->width = MIN(lane->width, (size_t)PAGE_WIDTH) + lane->marked;
+    size_t longest = 0;
+    for (; *text; text += strspn(text, " ")) {
+        char *word = xformat("%.*s", (int)strcspn(text, " "), text);
+        longest = MAX(longest, text_width(word));
+        text += strlen(word);
+        free(word);
+    }
+    return longest;
+}
+
+static struct lane measure_lane(const struct block *table, size_t c)
+{
+    const char *title = table->columns[c].title;
+    struct lane lane = {.width = text_width(title), .least = longest_word(title)};
+    bool wraps = !(table->columns[c].flags & COLUMN_RIGHT);
+    for (size_t i = c; i < table->cell_count; i += table->column_count) {
+        lane.width = MAX(lane.width, text_width(table->cells[i].text));
+        lane.least = MAX(lane.least, longest_word(table->cells[i].text));
+        lane.marked |= cell_mark(&table->cells[i]) != 0;
+        wraps &= table->cells[i].kind != CELL_CURVE;
+    }
+    lane.width = MIN(lane.width, (size_t)MOST_WIDTH) + lane.marked;
+    lane.least = MIN(lane.least, (size_t)LONGEST_WORD) + lane.marked;
+    lane.least = wraps ? MIN(lane.least, lane.width) : lane.width;
+    return lane;
+}
+
+static void wrap_widest(struct lane *lanes, size_t count, size_t gap, size_t page_width)
+{
+    while (total_width(lanes, count, gap) > page_width) {
+        struct lane *widest = NULL;
+        for (struct lane *lane = lanes; lane < lanes + count; lane++)
+            if (lane->width > lane->least && (!widest || lane->width > widest->width))
+                widest = lane;
+        if (!widest)
+            return;
+        widest->width--;
     }
 }
 
-/* To fit the page: drop optional columns from the left, close the gaps, wrap the widest text. */
-static void place_lanes(const struct block *table, struct lane *lanes)
+/* Places the first column, and the others from `from` on. To fit the page it drops optional columns
+ * from the left, closes the gaps, wraps the widest text between words, and narrows the first column
+ * until its names need lines of their own. Returns the first column that still has no room. */
+static size_t place_lanes(const struct block *table, struct lane *lanes, size_t from,
+                          size_t page_width)
 {
-    size_t count = table->column_count;
-    measure_lanes(table, lanes);
-    for (size_t c = 0; c < count && total_width(lanes, count, 1) > PAGE_WIDTH; c++)
+    size_t count = table->column_count, end = count;
+    for (size_t c = 0; c < count; c++)
+        lanes[c] =
+            table->columns[c].used && (!c || c >= from) ? measure_lane(table, c) : (struct lane){0};
+    for (size_t c = 0; c < count && total_width(lanes, count, 1) > page_width; c++)
         if (table->columns[c].flags & COLUMN_OPTIONAL)
             lanes[c].width = 0;
-    bool tight = total_width(lanes, count, 2) > PAGE_WIDTH && count > 6;
-    size_t gap = tight ? 1 : 2;
-    while (total_width(lanes, count, gap) > PAGE_WIDTH) {
-        struct lane *widest = NULL;
-        for (size_t c = 0; c < count; c++)
-            if (lanes[c].wraps && lanes[c].width > (widest ? widest->width : NARROWEST_WRAP))
-                widest = &lanes[c];
-        if (!widest)
-            break;
-        widest->width--;
-    }
+    size_t gap = total_width(lanes, count, 2) > page_width && count > 6 ? 1 : 2;
+    wrap_widest(lanes, count, gap, page_width);
+    size_t first_width = lanes->width;
+    lanes->width = MIN(first_width, (size_t)1);
+    while (end > from + 1 && total_width(lanes, count, gap) > page_width)
+        lanes[--end].width = 0;
+    while (lanes->width < first_width && total_width(lanes, count, gap) < page_width)
+        lanes->width++;
     size_t start = INDENT;
     for (size_t c = 0; c < count; c++) {
         lanes[c].start = start;
         start += lanes[c].width ? lanes[c].width + gap : 0;
     }
+    return end;
 }
 
 static void put_cell_line(struct page *page, struct lane *lane, bool right,
@@ -160,6 +191,10 @@ static void put_row(struct page *page, const struct block *table, struct lane *l
 {
     for (size_t c = 0; c < table->column_count; c++)
         lanes[c].rest = lanes[c].width ? cells[c].text : "";
+    if (longest_word(lanes->rest) > lanes->width - lanes->marked) {
+        put_wrapped(page, INDENT, INDENT, style, lanes->rest);
+        lanes->rest = "";
+    }
     for (bool more = true; more; end_line(page)) {
         more = false;
         for (size_t c = 0; c < table->column_count; c++) {
@@ -189,10 +224,13 @@ static void put_table(struct page *page, const struct block *table)
     struct document_cell *titles = xcalloc(table->column_count, sizeof *titles);
     for (size_t c = 0; c < table->column_count; c++)
         titles[c].text = table->columns[c].title;
-    place_lanes(table, lanes);
-    put_row(page, table, lanes, titles, FAINT);
-    for (size_t i = 0; i < table->cell_count; i += table->column_count)
-        put_row(page, table, lanes, &table->cells[i], NULL);
+    size_t from = 1;
+    do {
+        from = place_lanes(table, lanes, from, page->width);
+        put_row(page, table, lanes, titles, FAINT);
+        for (size_t i = 0; i < table->cell_count; i += table->column_count)
+            put_row(page, table, lanes, &table->cells[i], NULL);
+    } while (from < table->column_count);
     put_legend(page);
     free(titles);
     free(lanes);
@@ -203,7 +241,7 @@ static void put_fields(struct page *page, const struct block *fields)
     size_t margin = *fields->text ? 2 * INDENT : INDENT, widest = strlen("Evidence");
     for (size_t i = 0; i < fields->cell_count; i += 2)
         widest = MAX(widest, text_width(fields->cells[i].text));
-    size_t column = margin + MIN(widest, (size_t)PAGE_WIDTH / 3) + 2;
+    size_t column = margin + MIN(widest, page->width / 3) + 2;
     for (size_t i = 0; i < fields->cell_count; i += 2) {
         const struct document_cell *name = &fields->cells[i], *value = name + 1;
         if (i == 0 || strcmp(name->text, name[-2].text) != 0)
@@ -244,9 +282,17 @@ static bool wants_colour(FILE *out)
            strcmp(text_or(terminal, ""), "dumb") != 0;
 }
 
+static size_t width_of(FILE *out)
+{
+    struct winsize window;
+    if (ioctl(fileno(out), TIOCGWINSZ, &window) != 0 || !window.ws_col)
+        return USUAL_WIDTH;
+    return MIN(MAX(window.ws_col, LEAST_WIDTH), MOST_WIDTH);
+}
+
 void terminal_write(FILE *out, const struct document *document)
 {
-    struct page page = {.out = out, .colour = wants_colour(out)};
+    struct page page = {.out = out, .colour = wants_colour(out), .width = width_of(out)};
     const struct block *last = NULL, *verdict_line = NULL;
     for (size_t i = 0; i < document->block_count; i++) {
         const struct block *block = document->blocks[i];

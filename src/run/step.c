@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/shell.h"
 
 const struct opt *step_table(const struct bench *bench)
 {
@@ -93,30 +94,17 @@ double step_duration_s(const struct step *step)
     return seconds;
 }
 
-static void add_word(char **command, const char *before, const char *word)
-{
-    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
-                                "0123456789_-+.,:/%=@";
-    bool quoted = !*word || word[strspn(word, plain)];
-    size_t length = strlen(*command);
-    *command = xrealloc(*command, length + strlen(before) + 4 * strlen(word) + 3, 1);
-    char *at = stpcpy(stpcpy(*command + length, before), quoted ? "'" : "");
-    for (; *word; word++)
-        at = stpcpy(at, *word == '\'' ? "'\\''" : (char[]){*word, '\0'});
-    stpcpy(at, quoted ? "'" : "");
-}
-
 void command_add_word(char **command, const char *word)
 {
-    add_word(command, " ", word);
+    shell_add_word(command, " ", word);
 }
 
 void command_add_option(char **command, const char *name, const char *value)
 {
     if (!value)
         return;
-    add_word(command, " --", name);
-    add_word(command, " ", value);
+    shell_add_word(command, " --", name);
+    shell_add_word(command, " ", value);
 }
 
 char *step_command(const struct step *step)
@@ -127,9 +115,9 @@ char *step_command(const struct step *step)
         if (opt->type != OPT_FLAG) {
             command_add_option(&command, opt->name, value);
         } else if (value) {
-            add_word(&command, " --", opt->name);
+            shell_add_word(&command, " --", opt->name);
             if (strcmp(value, "true") != 0)
-                add_word(&command, "=", value);
+                shell_add_word(&command, "=", value);
         }
     }
     return command;

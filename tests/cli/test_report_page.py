@@ -122,7 +122,8 @@ def test_a_fleet_has_its_outliers_marked_beyond_the_limit(assay, tmp_path):
     assert len(marks) == 2 and max(marks) < limit
     assert "n07 gpu1" in words(spread) and "n19 gpu1" in words(spread)
     headings = [words(heading) for heading in ElementTree.parse(tmp_path / "f.html").iter("h2")]
-    assert headings[:2] == ["What to do", "Distributions"] and "Findings, node by node" in headings
+    assert headings[:2] == ["What to do", "Nodes, worst first"]
+    assert headings.index("Findings, node by node") < headings.index("Distributions")
 
 
 OPEN_ALL = "document.querySelectorAll('details').forEach(fold => fold.open = true)"

@@ -11,12 +11,12 @@ static const struct opt options[] = {
      .type = OPT_TEXT,
      .offset = offsetof(struct review, format),
      .value_name = "FORMAT",
-     .help = "table, md or json. The default is what the file's ending says, or table"},
+     .help = "table, md, html or json. The default is what the file's ending says, or table"},
     OUTPUT_FILE_OPTION("the report"),
     {0},
 };
 
-static const char *const formats[] = {"table", "md", "json", NULL};
+static const char *const formats[] = {"table", "md", "html", "json", NULL};
 
 static int compare_run(void *values, struct operands inputs)
 {

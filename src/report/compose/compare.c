@@ -1,5 +1,6 @@
 /* The report of a comparison: what got worse, what got better, and what has no counterpart. */
 #include <math.h>
+#include <string.h>
 
 #include "base/alloc.h"
 #include "fleet/compare.h"
@@ -17,6 +18,30 @@ static size_t rows_shown(struct document *document, size_t count)
     return BRIEF_ROWS;
 }
 
+/* A brief report gives only as much of a method as tells the changes of one metric apart. */
+static char *say_changed(const struct document *document, const struct fleet_comparison *c,
+                         const struct fleet_change *change)
+{
+    json_object *method = json_object_new_object();
+    if (json_object_is_type(change->method, json_type_object)) {
+        json_object_object_foreach (change->method, key, value) {
+            bool telling = document->depth == DEPTH_FULL || !strcmp(key, "bytes") ||
+                           !strcmp(key, change->bench);
+            for (const struct fleet_change *other = c->changes;
+                 !telling && other < c->changes + c->change_count; other++)
+                telling = !strcmp(other->bench, change->bench) &&
+                          !strcmp(other->name, change->name) &&
+                          !json_object_equal(json_get(other->method, key), value);
+            if (telling)
+                json_set(method, key, json_object_get(value));
+        }
+    }
+    char *words = say_fleet_metric(
+        &(struct fleet_metric){.bench = change->bench, .name = change->name, .method = method});
+    json_object_put(method);
+    return words;
+}
+
 static void add_changes(struct document *document, const struct fleet_comparison *c, bool worse)
 {
     size_t count = worse ? c->regressions : c->change_count - c->regressions;
@@ -30,9 +55,7 @@ static void add_changes(struct document *document, const struct fleet_comparison
         block_cell(table, CELL_TEXT, text_or(change->node, "all"));
         block_cellf(table, CELL_TEXT, "%s%s%s", text_or(change->part, "median"),
                     change->peer ? " to " : "", text_or(change->peer, ""));
-        block_take(table,
-                   say_fleet_metric(&(struct fleet_metric){
-                       .bench = change->bench, .name = change->name, .method = change->method}));
+        block_take(table, say_changed(document, c, change));
         block_take(table, say_value(change->before, change->unit));
         block_take(table, say_value(change->after, NULL));
         if (isinf(change->loss))

@@ -38,6 +38,11 @@ static inline bool has_timeline(const char *bench)
     return catalog_benchmark(bench)->curves || same_text(bench, WATCHER_BENCH);
 }
 
+/* The verdict's line. `qualifiers`, such as "partial", and `findings` may be NULL. */
+void compose_verdict(struct document *document, enum grade grade, const char *qualifiers,
+                     const char *subject, const char *findings);
+void compose_totals(struct document *document, const struct document_totals *totals,
+                    const char *qualifiers);
 void compose_fleet_verdict(struct document *document, const struct verdict *verdict);
 
 /* The verdict line for `subject`, and what was run. */
@@ -95,6 +100,12 @@ say_standing(const struct series *series); /* "FAIL on gpu3; 87% of peak 3352; l
 char *say_fleet_metric(const struct fleet_metric *metric);
 /* "2 failures (gpu3), 8 warnings", of one part or, for NULL, of all */
 char *say_findings(const struct node_verdict *node, const char *part);
+/* The parts whose findings give the section its grade. */
+char *say_troubled(const struct node_verdict *node, const struct section *section);
+/* The benchmarks of which no speed was judged: "burn, gemm on the host" */
+char *say_not_judged(const struct node_verdict *node);
+char *say_gpus(const struct run *run);                /* "8 x NVIDIA H100 80GB HBM3" */
+char *say_limits(struct range min, struct range max); /* of several parts: ">= 41.15-41.27" */
 
 static inline const char *plural(size_t count)
 {

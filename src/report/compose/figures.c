@@ -7,7 +7,7 @@
 #include "base/units.h"
 #include "report/compose/compose.h"
 
-enum { COLUMNS_A_TABLE = 8 };
+enum { COLUMNS_A_TABLE = 8, ROOMY_PARTS = 4 };
 
 static void add_reading(struct block *table, const struct figure *figure)
 {
@@ -60,11 +60,9 @@ static void add_overall_cells(struct block *table, const struct overall *overall
         block_take(table, say_range(overall->peak, overall->peak.low < 100, ""));
     block_take(table, say_range(overall->share, 1, "%"));
     block_take(table, say_range(overall->healthy, overall->healthy.low < 100, ""));
-    bool varies = overall->min.low != overall->min.high || overall->max.low != overall->max.high;
-    if (varies && overall->limited && overall->limited->grade < GRADE_WARN)
-        block_cell(table, CELL_TEXT, "varies");
-    else
-        block_take(table, overall->limited ? say_limit(overall->limited) : NULL);
+    bool missed = overall->limited && overall->limited->grade >= GRADE_WARN;
+    block_take(table,
+               missed ? say_limit(overall->limited) : say_limits(overall->min, overall->max));
     block_grade(table, overall->grade);
 }
 
@@ -103,6 +101,8 @@ static void add_grid(struct document *document, const struct series *const *rows
                 table->cells[table->cell_count - 1].kind = CELL_TEXT; /* The grade is beside it. */
         }
         block_cell(table, CELL_TEXT, any->metric->unit);
+        if (document->certificate && part_count > ROOMY_PARTS)
+            overall.peak = overall.healthy = (struct range){0};
         add_overall_cells(table, &overall);
     }
 }

@@ -8,64 +8,23 @@
 
 enum { BRIEF_NODE_ROWS = 20 };
 
-static void add_verdict(struct document *document, enum grade grade, bool partial, bool host_only,
-                        const char *subject, const char *findings, const char *not_judged)
+void compose_verdict(struct document *document, enum grade grade, const char *qualifiers,
+                     const char *subject, const char *findings)
 {
-    char *line = NULL;
-    text_join(&line, " ", "Verdict: %s", grade_name(grade));
-    if (partial || host_only)
-        text_join(&line, " ", "(%s%s%s)", partial ? "partial" : "",
-                  partial && host_only ? ", " : "", host_only ? "host only" : "");
-    text_join(&line, " ", "for %s", subject);
+    char *line = xformat("Verdict: %s", grade_name(grade));
+    if (qualifiers)
+        text_append(&line, " (%s)", qualifiers);
+    text_append(&line, " for %s", subject);
     text_join(&line, ": ", "%s", text_or(findings, ""));
-    if (not_judged)
-        text_join(&line, "; ", "speed not judged: %s", not_judged);
     document_add(document, BLOCK_VERDICT, line)->grade = grade;
     free(line);
 }
 
-/* "8 x NVIDIA H100 80GB HBM3" */
-static char *say_gpus(const struct run *run)
+static const char *qualifiers_of(bool partial, bool host_only)
 {
-    struct names models = {0};
-    for (size_t i = 0; run && i < run->part_count; i++)
-        if (same_text(run->parts[i].kind, "gpu"))
-            names_add(&models, text_or(run->parts[i].model, "unknown GPU"));
-    char *words = NULL;
-    for (size_t m = 0; run && m < models.count; m++) {
-        size_t count = 0;
-        for (size_t i = 0; i < run->part_count; i++)
-            count += same_text(run->parts[i].kind, "gpu") &&
-                     strcmp(text_or(run->parts[i].model, "unknown GPU"), models.items[m]) == 0;
-        text_join(&words, ", ", "%zu x %s", count, models.items[m]);
-    }
-    free(models.items);
-    return words;
-}
-
-/* The benchmarks of which no speed was judged: "burn, gemm on the host". */
-static char *say_not_judged(const struct node_verdict *node)
-{
-    struct names judged[2] = {0}, lacking[2] = {0}; /* off the host's CPUs, and on them */
-    for (size_t i = 0; i < node->figure_count; i++) {
-        const struct figure *figure = &node->figures[i];
-        bool on_host = !strncmp(text_or(figure->metric->part, ""), "numa", strlen("numa"));
-        if (figure->speed_judged || figure->speed_not_judged)
-            names_add(&(figure->speed_judged ? judged : lacking)[on_host], figure->metric->bench);
-    }
-    char *words = NULL;
-    for (size_t on_host = 0; on_host < COUNT(lacking); on_host++)
-        for (size_t i = 0; i < lacking[on_host].count; i++) {
-            const char *bench = lacking[on_host].items[i];
-            bool on_both = on_host && (names_have(judged, bench) || names_have(lacking, bench));
-            if (!names_have(&judged[on_host], bench))
-                text_join(&words, ", ", "%s%s", bench, on_both ? " on the host" : "");
-        }
-    for (size_t i = 0; i < COUNT(lacking); i++) {
-        free(judged[i].items);
-        free(lacking[i].items);
-    }
-    return words;
+    if (partial)
+        return host_only ? "partial, host only" : "partial";
+    return host_only ? "host only" : NULL;
 }
 
 void compose_opening(struct document *document, const struct node_verdict *node,
@@ -73,8 +32,12 @@ void compose_opening(struct document *document, const struct node_verdict *node,
 {
     char *findings = say_findings(node, NULL), *gpus = say_gpus(node->newest);
     char *not_judged = say_not_judged(node);
-    add_verdict(document, node->grade, node->partial, node->host_only, subject, findings,
-                not_judged);
+    char *said = xformat("%s%s%s", subject, findings ? ": " : "", text_or(findings, ""));
+    if (not_judged)
+        text_append(&said, "; speed not judged: %s", not_judged);
+    compose_verdict(document, node->grade, qualifiers_of(node->partial, node->host_only), said,
+                    NULL);
+    free(said);
     free(not_judged);
 
     json_object *header = node->newest ? node->newest->header : NULL;
@@ -110,14 +73,15 @@ void document_count(struct document_totals *totals, enum grade grade, bool parti
     totals->host_only = host_only && (first || totals->host_only);
 }
 
-static void add_totals(struct document *document, const struct document_totals *totals)
+void compose_totals(struct document *document, const struct document_totals *totals,
+                    const char *qualifiers)
 {
     char *tally = NULL;
     for (enum grade grade = GRADE_FAIL; grade >= GRADE_PASS; grade--)
         if (totals->nodes[grade])
             text_join(&tally, ", ", "%zu %s", totals->nodes[grade], grade_name(grade));
     char *subject = xformat("%zu node%s", totals->node_count, plural(totals->node_count));
-    add_verdict(document, totals->grade, totals->partial, totals->host_only, subject, tally, NULL);
+    compose_verdict(document, totals->grade, qualifiers, subject, tally);
     free(subject);
     free(tally);
 }
@@ -130,7 +94,7 @@ void compose_fleet_verdict(struct document *document, const struct verdict *verd
         document_count(&totals, node->grade, node->partial, node->host_only);
     }
     totals.grade = verdict->grade;
-    add_totals(document, &totals);
+    compose_totals(document, &totals, qualifiers_of(totals.partial, totals.host_only));
 }
 
 struct document_row document_row_of(const struct node_verdict *node)
@@ -173,7 +137,7 @@ struct document document_compose_overview(const struct document_totals *totals,
 {
     struct document document = {.level = 1};
     document_add(&document, BLOCK_TITLE, "Assay report");
-    add_totals(&document, totals);
+    compose_totals(&document, totals, qualifiers_of(totals->partial, totals->host_only));
     size_t count = totals->node_count, listed = depth == DEPTH_BRIEF ? BRIEF_NODE_ROWS : count;
     while (listed < count && rows[listed].grade >= GRADE_INCOMPLETE)
         listed++;

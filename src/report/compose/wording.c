@@ -37,13 +37,28 @@ char *say_value(double value, const char *unit)
 
 char *say_limit(const struct figure *figure)
 {
-    if (isnan(figure->min))
-        return isnan(figure->max) ? NULL : xformat("<= %s", format_figure(figure->max).text);
-    if (isnan(figure->max))
-        return xformat(">= %s", format_figure(figure->min).text);
-    if (figure->min == figure->max)
-        return xformat("= %s", format_figure(figure->min).text);
-    return xformat("%s to %s", format_figure(figure->min).text, format_figure(figure->max).text);
+    struct range min = {0}, max = {0};
+    range_add(&min, figure->min);
+    range_add(&max, figure->max);
+    return say_limits(min, max);
+}
+
+static char *say_bound(struct range bound)
+{
+    struct quantity low = format_figure(bound.low), high = format_figure(bound.high);
+    return strcmp(low.text, high.text) ? xformat("%s-%s", low.text, high.text) : xstrdup(low.text);
+}
+
+char *say_limits(struct range min, struct range max)
+{
+    char *least = say_bound(min), *most = say_bound(max), *words = NULL;
+    if (min.count && max.count)
+        words = strcmp(least, most) ? xformat("%s to %s", least, most) : xformat("= %s", least);
+    else if (min.count || max.count)
+        words = xformat("%s %s", min.count ? ">=" : "<=", min.count ? least : most);
+    free(least);
+    free(most);
+    return words;
 }
 
 static size_t stem_length(const char *name)
@@ -202,4 +217,60 @@ char *say_fleet_metric(const struct fleet_metric *metric)
     free(traits);
     free(method);
     return text;
+}
+
+char *say_troubled(const struct node_verdict *node, const struct section *section)
+{
+    struct names parts = {0};
+    for (size_t i = 0; section->grade >= GRADE_WARN && i < node->finding_count; i++) {
+        const struct finding *finding = &node->findings[i];
+        if (finding->grade == section->grade &&
+            strcmp(text_or(finding->bench, ""), section->bench) == 0)
+            names_add(&parts, finding->part);
+    }
+    char *text = say_parts(&parts);
+    free(parts.items);
+    return text;
+}
+
+char *say_gpus(const struct run *run)
+{
+    struct names models = {0};
+    for (size_t i = 0; run && i < run->part_count; i++)
+        if (same_text(run->parts[i].kind, "gpu"))
+            names_add(&models, text_or(run->parts[i].model, "unknown GPU"));
+    char *words = NULL;
+    for (size_t m = 0; run && m < models.count; m++) {
+        size_t count = 0;
+        for (size_t i = 0; i < run->part_count; i++)
+            count += same_text(run->parts[i].kind, "gpu") &&
+                     strcmp(text_or(run->parts[i].model, "unknown GPU"), models.items[m]) == 0;
+        text_join(&words, ", ", "%zu x %s", count, models.items[m]);
+    }
+    free(models.items);
+    return words;
+}
+
+char *say_not_judged(const struct node_verdict *node)
+{
+    struct names judged[2] = {0}, lacking[2] = {0}; /* off the host's CPUs, and on them */
+    for (size_t i = 0; i < node->figure_count; i++) {
+        const struct figure *figure = &node->figures[i];
+        bool on_host = !strncmp(text_or(figure->metric->part, ""), "numa", strlen("numa"));
+        if (figure->speed_judged || figure->speed_not_judged)
+            names_add(&(figure->speed_judged ? judged : lacking)[on_host], figure->metric->bench);
+    }
+    char *words = NULL;
+    for (size_t on_host = 0; on_host < COUNT(lacking); on_host++)
+        for (size_t i = 0; i < lacking[on_host].count; i++) {
+            const char *bench = lacking[on_host].items[i];
+            bool on_both = on_host && (names_have(judged, bench) || names_have(lacking, bench));
+            if (!names_have(&judged[on_host], bench))
+                text_join(&words, ", ", "%s%s", bench, on_both ? " on the host" : "");
+        }
+    for (size_t i = 0; i < COUNT(lacking); i++) {
+        free(judged[i].items);
+        free(lacking[i].items);
+    }
+    return words;
 }

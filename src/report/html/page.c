@@ -35,6 +35,8 @@ static void put_cell(FILE *out, const struct document_cell *cell)
 {
     if (cell->kind == CELL_COMMAND) {
         html_element(out, "code", NULL, cell->text);
+    } else if (cell->kind == CELL_BLANK) {
+        html_element(out, "span", "blank", cell->text);
     } else if (cell->kind == CELL_GRADE && *cell->text && strcmp(cell->text, "none") != 0) {
         put_grade(out, cell->grade, cell->text);
     } else if (cell->kind == CELL_READING && cell->grade >= GRADE_WARN) {
@@ -158,9 +160,16 @@ static void put_verdict(FILE *out, const struct block *verdict)
     html_shape(out, verdict->grade);
     fputs("<p>", out);
     if (strncmp(rest, opening, strlen(opening)) == 0) {
-        fprintf(out, "<strong><span class=\"spoken\">Verdict: </span>%s</strong>",
+        fprintf(out, "<strong><span class=\"spoken\">Verdict: </span>%s",
                 grade_name(verdict->grade));
         rest += strlen(opening);
+        /* What qualifies the grade is not left to the small print. */
+        const char *end = !strncmp(rest, " (", 2) ? strchr(rest, ')') : NULL;
+        char *qualifiers = xformat("%.*s", end ? (int)(end + 1 - rest) : 0, rest);
+        html_element(out, "span", "qualifiers", qualifiers);
+        rest += strlen(qualifiers);
+        free(qualifiers);
+        fputs("</strong>", out);
     }
     html_text(out, rest);
     fputs("</p></div>\n", out);
@@ -283,8 +292,9 @@ static void put_head(FILE *out, const struct document *document)
           "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\"/>\n",
           out);
     html_element(out, "title", NULL, text_or(title, "Assay report"));
-    fprintf(out, "\n<style>\n%s</style>\n</head>\n<body>\n",
-            embedded_find("data/report/style.css")->start);
+    fprintf(out, "\n<style>\n%s</style>\n</head>\n<body%s>\n",
+            embedded_find("data/report/style.css")->start,
+            document->certificate ? " class=\"certificate\"" : "");
     html_define_shapes(out);
 }
 
@@ -305,7 +315,8 @@ void html_write(FILE *out, const struct document *document)
     fputs("<main>\n<header>\n", out);
     fwrite(body, 1, length, out);
     fputs("<footer>Assay " ASSAY_VERSION "</footer>\n</main>\n", out);
-    put_contents(out, document);
+    if (!document->certificate)
+        put_contents(out, document);
     fputs("</body>\n</html>\n", out);
     free(body);
 }

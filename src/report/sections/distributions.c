@@ -151,6 +151,6 @@ static void add_actions(struct document *document, const struct fleet *fleet)
 const struct report_section sections_distributions[] = {
     {20, IN_DRAWN, .fleet = add_tally},
     {30, IN_DRAWN, .fleet = add_actions},
-    {40, IN_DRAWN, .fleet = add_distributions},
+    {75, IN_DRAWN, .fleet = add_distributions},
     {0},
 };

@@ -7,7 +7,7 @@
 #include "base/units.h"
 #include "report/compose/compose.h"
 
-enum { MOST_EVENTS = 200 };
+enum { MOST_EVENTS = 200, FIRST_FACT = 2 };
 
 static void add_part(struct block *table, const struct node_verdict *node, const struct part *part,
                      bool full)
@@ -15,7 +15,14 @@ static void add_part(struct block *table, const struct node_verdict *node, const
     static const char *const states[] = {"missing", "unusable", "busy", "hidden"};
     double bytes = json_get_number(part->json, "memory_bytes");
     double units = json_get_number(part->json, "units"), numa = json_get_number(part->json, "numa");
-    block_cell(table, CELL_TEXT, part->name);
+    block_take(table, part_label(part, part->name));
+    enum grade worst = GRADE_INFO;
+    for (size_t i = 0; i < node->finding_count; i++)
+        if (strcmp(text_or(node->findings[i].part, ""), part->name) == 0)
+            worst = MAX(worst, node->findings[i].grade);
+    char *findings = say_findings(node, part->name);
+    block_cell(table, CELL_GRADE, text_or(findings, "none"))->grade = worst;
+    free(findings);
     block_cell(table, CELL_TEXT, part->model);
     block_cell(table, CELL_TEXT, part->pci);
     block_cell(table, CELL_TEXT, part->serial);
@@ -33,37 +40,58 @@ static void add_part(struct block *table, const struct node_verdict *node, const
             text_join(&state, "; ", "%s%s%s", states[i], full ? ": " : "", full ? why : "");
     }
     block_take(table, state);
-
-    enum grade worst = GRADE_INFO;
-    for (size_t i = 0; i < node->finding_count; i++)
-        if (strcmp(text_or(node->findings[i].part, ""), part->name) == 0)
-            worst = MAX(worst, node->findings[i].grade);
-    char *findings = say_findings(node, part->name);
-    block_cell(table, CELL_GRADE, text_or(findings, "none"))->grade = worst;
-    free(findings);
 }
 
-static void add_parts(struct document *document, const struct node_verdict *node, bool gpus)
+/* What all parts have in common goes above the table, which then fits the page. */
+static void state_once(struct block *table)
 {
+    char *common = NULL;
+    for (size_t c = FIRST_FACT; c < table->column_count; c++) {
+        bool alike = table->columns[c].used && table->cell_count > table->column_count;
+        for (size_t i = c; alike && i < table->cell_count; i += table->column_count)
+            alike = !strcmp(table->cells[i].text, table->cells[c].text);
+        if (alike)
+            text_join(&common, "; ", "%s: %s", table->columns[c].title, table->cells[c].text);
+        table->columns[c].used &= !alike;
+    }
+    if (common) {
+        free(table->text);
+        table->text = common;
+    }
+}
+
+enum part_group { GROUP_GPUS, GROUP_ADAPTERS, GROUP_OTHERS };
+
+static void add_parts(struct document *document, const struct node_verdict *node,
+                      enum part_group group)
+{
+    static const char *const headings[] = {"GPUs", "Adapters", "Host parts"};
+    bool gpus = group == GROUP_GPUS;
     struct block *table = NULL;
     for (size_t i = 0; node->newest && i < node->newest->part_count; i++) {
         const struct part *part = &node->newest->parts[i];
-        if (same_text(part->kind, "gpu") != gpus || same_text(part->kind, "host"))
+        enum part_group own = same_text(part->kind, "gpu")   ? GROUP_GPUS
+                              : same_text(part->kind, "nic") ? GROUP_ADAPTERS
+                                                             : GROUP_OTHERS;
+        if (own != group || same_text(part->kind, "host"))
             continue;
         if (!table)
-            table = document_table(document, gpus ? "GPUs" : "Host parts",
-                                   TITLES("Part", "Model", "PCI address", "Serial", "UUID",
-                                          "Firmware", ">?Memory", gpus ? ">SMs" : ">Cores", ">NUMA",
-                                          "State", "Findings"));
+            table = document_table(document, headings[group],
+                                   TITLES("Part", "Findings", "Model", "PCI address", "Serial",
+                                          group == GROUP_ADAPTERS ? "GUID" : "UUID", "Firmware",
+                                          ">?Memory", gpus ? ">SMs" : ">Cores", ">NUMA", "State"));
         add_part(table, node, part, document->depth == DEPTH_FULL);
     }
+    if (table && document->drawn)
+        state_once(table);
 }
 
 static void add_all_parts(struct document *document, const struct node_verdict *node)
 {
-    add_parts(document, node, true);
+    add_parts(document, node, GROUP_GPUS);
+    add_parts(document, node, GROUP_ADAPTERS);
     if (document->depth == DEPTH_FULL || node->host_only)
-        add_parts(document, node, false);
+        add_parts(document, node, GROUP_OTHERS);
 }
 
 static void add_event(struct block *table, const struct event *event)

@@ -112,12 +112,13 @@ static void add_entry(struct document *document, const struct entry *entry, size
         names_add(&checks, entry->findings[i]->check);
     }
     char *title = NULL;
-    char *where = say_parts(&parts);
+    char *where =
+        parts.count == 1 ? part_label(worst->identity, parts.items[0]) : say_parts(&parts);
     text_join(&title, " ", "%s %zu:", grade_name(worst->grade), number);
     text_join(&title, " ", "%s", text_or(worst->check, ""));
     if (checks.count > 1)
         text_join(&title, " ", "and %zu more", checks.count - 1);
-    if (where)
+    if (where && *where)
         text_join(&title, " ", "on %s", where);
     struct block *fields = document_add(document, BLOCK_FIELDS, title);
     fields->grade = worst->grade;

@@ -46,9 +46,8 @@ static void add_nodes(struct document *document, const struct fleet *fleet)
     /* A delivery's failures are the point of the report, however many. */
     if (document->depth == DEPTH_BRIEF)
         shown = MIN(count, fleet->grade_counts[GRADE_FAIL] + BRIEF_ROWS);
-    struct block *table =
-        document_table(document, "Nodes, worst first",
-                       TITLES("Node", "Verdict", "Worst", ">Short by", "Findings"));
+    struct block *table = document_table(document, "Nodes, worst first",
+                                         TITLES("Node", "Verdict", "Worst", ">Off by", "Findings"));
     for (size_t i = 0; i < shown; i++) {
         const struct node_verdict *node = &fleet->verdict.nodes[i];
         struct finding worst = node->finding_count ? node->findings[0] : (struct finding){0};
@@ -71,7 +70,7 @@ static void add_parts(struct document *document, const struct fleet *fleet)
     for (size_t i = 0; i < fleet->part_count; i++) {
         const struct finding *worst = fleet->parts[i].worst;
         block_cell(table, CELL_TEXT, fleet->parts[i].node->node->name);
-        block_cell(table, CELL_TEXT, worst->part);
+        block_take(table, part_label(worst->identity, worst->part));
         block_grade(table, worst->grade);
         block_cell(table, CELL_TEXT, worst->identity ? worst->identity->pci : NULL);
         block_cell(table, CELL_TEXT, worst->identity ? worst->identity->serial : NULL);

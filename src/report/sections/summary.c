@@ -21,18 +21,12 @@ static void add_badges(struct document *document, const struct node_verdict *nod
         if (node->findings[i].grade >= GRADE_WARN)
             names_add(&parts, node->findings[i].part);
     for (size_t p = 0; parts.count > 1 && p < parts.count; p++) {
-        /* Only findings blame: one bad GPU spoils the figures of every link to it. */
-        enum grade grade = GRADE_INFO;
-        for (size_t i = 0; i < node->figure_count; i++)
-            if (strcmp(text_or(node->figures[i].metric->part, ""), parts.items[p]) == 0 &&
-                node->figures[i].grade == GRADE_PASS)
-                grade = GRADE_PASS;
-        for (size_t i = 0; i < node->finding_count; i++)
-            if (finding_concerns(&node->findings[i], parts.items[p]))
-                grade = MAX(grade, node->findings[i].grade);
-        block_cellf(badges, CELL_GRADE, "%s %s", parts.items[p],
+        enum grade grade = part_grade(node, parts.items[p]);
+        char *label = part_label(node_find_part(node, parts.items[p]), parts.items[p]);
+        block_cellf(badges, CELL_GRADE, "%s %s", label,
                     grade == GRADE_INFO ? "not judged" : grade_name(grade))
             ->grade = grade;
+        free(label);
     }
     free(parts.items);
 }
@@ -71,21 +65,6 @@ static void add_glance(struct document *document, const struct node_verdict *nod
         free(told.items);
         series_list_free(&list);
     }
-}
-
-/* The parts whose findings give a section its grade. */
-static char *say_troubled(const struct node_verdict *node, const struct section *section)
-{
-    struct names parts = {0};
-    for (size_t i = 0; section->grade >= GRADE_WARN && i < node->finding_count; i++) {
-        const struct finding *finding = &node->findings[i];
-        if (finding->grade == section->grade &&
-            strcmp(text_or(finding->bench, ""), section->bench) == 0)
-            names_add(&parts, finding->part);
-    }
-    char *text = say_parts(&parts);
-    free(parts.items);
-    return text;
 }
 
 static void add_section(struct block *table, const struct node_verdict *node,
