@@ -82,6 +82,7 @@ LAYOUTS = {
 # fmt: on
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_a_node_alone_fails_only_on_evidence_of_a_loss(build, tmp_path, name):
     gpus, ports, expect, env, wanted = LAYOUTS[name]
@@ -121,6 +122,7 @@ RDMA = (
 )
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("bench", "name", "second", "nominal"),
     [
