@@ -149,6 +149,7 @@ disk:
   brief: "@(seq_@(read|write).bandwidth|rand_@(read|write).iops|rand_read.latency.p99)"
   glance: seq_read.bandwidth
   certificate: Host
+  headline: seq_read.bandwidth
 
 train:
   title: Training

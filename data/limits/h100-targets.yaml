@@ -1,6 +1,6 @@
 # Thresholds that one operator's acceptance test sets for a node of eight H100s, on top of
-# h100-8gpu. They are a buyer's targets, not measured limits: a healthy H100 misses TF32, and FP32
-# unless the operands are laid out for it. docs/limits.md has the figures.
+# h100-8gpu. They are a buyer's targets, not measured limits: a healthy H100 misses TF32, and has no
+# margin in FP32. docs/limits.md has the figures.
 #
 # The operator states no method. The rates are held against bursts, which give the most.
 extends: h100-8gpu

@@ -134,6 +134,13 @@ def test_less_than_a_whole_run_says_so_at_the_top_and_where_it_is_signed(
     assert f"PASS ({qualifier})" in text.split("## Sign-off")[1]
 
 
+def test_a_fault_of_no_benchmark_fails_the_health_check(brief):
+    records = whole()
+    event = {"type": "event", "kind": "xid", "part": "gpu2", "detail": {"code": 79}}
+    records.insert(-1, {**event, "node": "n01", "run": records[0]["run"]})
+    assert "## Health check: FAIL" in brief(records, status=1)
+
+
 def test_a_run_that_was_cut_off_is_incomplete(brief):
     text = brief(whole()[:-1], status=3)
     assert "Verdict: INCOMPLETE" in text and "**Missing evidence**: run" in opening(text)

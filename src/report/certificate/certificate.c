@@ -345,7 +345,7 @@ static void add_members(struct document *document, const struct certificate *c)
 {
     struct block *table =
         document_table(document, "Nodes, worst first",
-                       TITLES("Node", "Verdict", "Findings", "Chassis", "GPUs' serials, in order"));
+                       TITLES("Node", "Verdict", "Remarks", "Chassis", "GPUs' serials, in order"));
     for (const struct member *m = c->members; m < c->members + c->member_count; m++) {
         char *qualifiers = scope_say_qualifiers(&m->scope), *findings = NULL;
         block_cell(table, CELL_TEXT, m->row.node);

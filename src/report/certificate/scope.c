@@ -71,8 +71,11 @@ bool scope_passes_over(const struct node_verdict *node, const struct figure *fig
            catalog_benchmark(figure->metric->bench)->subject < SUBJECT_HOST;
 }
 
-static bool was_measured(const struct node_verdict *node, const char *bench)
+static bool was_tested(const struct node_verdict *node, const char *bench)
 {
+    for (size_t i = 0; i < node->section_count; i++)
+        if (!strcmp(node->sections[i].bench, bench) && node->sections[i].grade == GRADE_FAIL)
+            return true;
     for (size_t i = 0; i < node->figure_count; i++)
         if (!strcmp(node->figures[i].metric->bench, bench) &&
             !isnan(node->figures[i].metric->value) && !scope_passes_over(node, &node->figures[i]))
@@ -148,7 +151,7 @@ static char *say_imported(const struct node_verdict *node)
         if (run_is(&node->node->runs[i], "import"))
             names_add(&tools, text_or(json_get_text(node->node->runs[i].header, "tool"), "a tool"));
     char *all = certificate_say_all(&tools);
-    char *text = all ? xformat("from the output of %s, and not from a run of Assay's", all) : NULL;
+    char *text = all ? xformat("it rests on the output of %s", all) : NULL;
     free(all);
     free(tools.items);
     return text;
@@ -229,7 +232,7 @@ static char *say_not_tested(const struct node_verdict *node)
 {
     json_object *by_reason = json_object_new_object();
     for (const struct benchmark_info *info = catalog_benchmarks(NULL); info->name; info++)
-        if (info->in_acceptance && !was_measured(node, info->name))
+        if (info->in_acceptance && !was_tested(node, info->name))
             json_object_array_add(
                 json_ensure_array(by_reason, text_or(why_not_measured(node, info->name), "")),
                 json_object_new_string(info->name));
@@ -247,8 +250,13 @@ static char *say_not_tested(const struct node_verdict *node)
                 say_once(&text, "; ",
                          xformat("%s/%s", text_or(json_get_text(entry, "bench"), "?"),
                                  json_get_text(entry, "case")));
-    if (!has_run(node, CLUSTER_SUITE))
-        text_join(&text, "; ", "the network between nodes (no run of assay cluster)");
+    bool across = false;
+    for (size_t i = 0; i < node->figure_count && !across; i++)
+        across = run_is(node->figures[i].run, CLUSTER_SUITE) ||
+                 json_get_number(node->figures[i].metric->params, "nodes") > 1;
+    if (!across)
+        text_join(&text, "; ", "the network between nodes (%s)",
+                  has_run(node, CLUSTER_SUITE) ? "no figures" : "no cluster run");
     return text;
 }
 

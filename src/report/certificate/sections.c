@@ -25,6 +25,10 @@ static void add_row(struct series_list *rows, const struct series *series, const
                     const char *teams)
 {
     struct series row = series_headline(series, bench);
+    if (!row.count) {
+        free(row.label);
+        return;
+    }
     if (*teams)
         text_append(&row.label, ", nodes: %s", teams);
     *APPEND(rows->items, rows->count) = row;
@@ -130,6 +134,16 @@ static bool has_figure(const struct node_verdict *node, const char *bench)
     return false;
 }
 
+/* Those of no benchmark, such as a logged Xid or a missing GPU. They count beside the watcher's. */
+static enum grade grade_of_other_faults(const struct node_verdict *node)
+{
+    enum grade worst = GRADE_INFO;
+    for (size_t i = 0; i < node->finding_count; i++)
+        if (!node->findings[i].bench && node->findings[i].grade != GRADE_INCOMPLETE)
+            worst = MAX(worst, node->findings[i].grade);
+    return worst;
+}
+
 /* `first` is the first benchmark that names it. */
 static void add_section(struct document *document, const struct node_verdict *node,
                         const struct benchmark_info *first, size_t most_rows)
@@ -147,6 +161,8 @@ static void add_section(struct document *document, const struct node_verdict *no
             if (!strcmp(node->sections[i].bench, info->name) &&
                 (measured || node->sections[i].grade >= GRADE_WARN))
                 grade = MAX(grade, node->sections[i].grade);
+        if (!strcmp(info->name, WATCHER_BENCH))
+            grade = MAX(grade, grade_of_other_faults(node));
         struct series_list own = certificate_rows(node, info->name);
         for (size_t i = 0; i < own.count; i++)
             *APPEND(rows.items, rows.count) = own.items[i];
