@@ -4,7 +4,7 @@
 #include "engine/train/state.h"
 
 #define WORTH_CHANGING 0.99 /* of the time of the library's first choice */
-#define WORTH_TRYING 1.05   /* of the best time so far */
+#define WORTH_TRYING 1.07   /* of the best time so far */
 #define SURE_TRIALS 2       /* the first may include the loading of a kernel */
 #define CHOICE_BITS 4
 
@@ -119,15 +119,14 @@ static bool has_lost(const struct trainer_product *p, int candidate, int rounds)
 
 /* No product writes over what it reads, so one can be repeated where it stands. The candidates take
  * turns, spread over the layers, so that a drifting clock touches all alike. */
-static void try_candidates(struct trainer *t, struct trainer_product *p, int calls,
-                           enum gemm_epilogue fusion, const struct gemm_operands *operands,
-                           struct err *e)
+static void try_candidates(struct trainer *t, struct trainer_product *p, enum gemm_epilogue fusion,
+                           const struct gemm_operands *operands, struct err *e)
 {
-    int all = p->candidates * TRIALS;
+    int all = p->candidates * TRIALS, calls = (int)t->request.shape.layers;
     for (int left = CEIL_DIV(all, calls); left && p->tried < all; left--, p->tried++) {
         int candidate = p->tried % p->candidates, round = p->tried / p->candidates;
         if (has_lost(p, candidate, round)) {
-            p->trials_s[candidate][round] = best_trial_s(p, candidate, round);
+            p->trials_s[candidate][round] = INFINITY;
             continue;
         }
         queue_stamp(t->queue, t->marks[0], e);
@@ -166,9 +165,9 @@ void product_enqueue(struct trainer *t, enum linear linear, enum direction direc
     enum gemm_epilogue fusion = fusions[linear][direction];
     operands.alpha = 1;
     operands.beta = operands.c != NULL;
-    if (t->choosing == TRY_ALL && p->candidates > 1)
-        try_candidates(t, p, linear == LINEAR_HEAD ? 1 : (int)t->request.shape.layers, fusion,
-                       &operands, e);
+    /* The head's trials would take longer than all the others, for a twentieth of a step. */
+    if (t->choosing == TRY_ALL && p->candidates > 1 && linear != LINEAR_HEAD)
+        try_candidates(t, p, fusion, &operands, e);
     announce(t, names[linear][direction], e);
     enqueue_candidate(t, p, t->choosing == USE_CHOSEN ? p->chosen : 0, fusion, &operands, e);
     add_checksum(t, linear, direction, layer, &operands, e);

@@ -7,7 +7,7 @@
 enum linear { LINEAR_QKV, LINEAR_PROJECTION, LINEAR_IN, LINEAR_OUT, LINEAR_HEAD, LINEARS };
 enum direction { FORWARD, TO_INPUT, TO_WEIGHT, DIRECTIONS };
 
-#define MOST_ALGORITHMS 6 /* of each plan */
+#define MOST_ALGORITHMS 5 /* of each plan */
 #define TRIALS 5          /* of each candidate */
 #define SLOTS 3 /* the step being queued, the one running, and the end of the one before */
 
