@@ -153,12 +153,12 @@ disk:
 
 train:
   title: Training
-  brief: "@(tokens_per_s|mfu|jitter|loss|loss.fall|same_weights)"
+  brief: "@(tokens_per_s|mfu|jitter|loss|loss.fall|same_weights|same_steps)"
   glance: tokens_per_s
   optional: adapters
   certificate: Training
   headline: "@(tokens_per_s|step.p50|jitter|memory|loss|loss.fall)"
-  method: "@(parameters|steps|mode)"
+  method: "@(parameters|steps|mode|lockstep)"
   length: steps
 dist-inference:
   subject: gpu

@@ -15,7 +15,7 @@ steps:
   - {bench: rdma}
   - {bench: burn, options: {seconds: 10m}}
   - {bench: gemm, options: {mode: sustained}}
-  - {bench: train, options: {steps: 100}}
+  - {bench: train, options: {steps: 100, lockstep: true}}
   - {bench: dcgm}
   - {bench: cpu-memory}
   # Every cell of as much memory as the time allows, and then every pattern on less of it.

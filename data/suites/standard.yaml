@@ -7,4 +7,4 @@ steps:
   - {bench: rdma, options: {verbs: write}}
   - {bench: burn, options: {seconds: 15}}
   - {bench: gemm, options: {mode: sustained, types: [bf16, fp8]}}
-  - {bench: train, optional: true}
+  - {bench: train, optional: true, options: {lockstep: true}}
