@@ -5,6 +5,7 @@
 #pragma once
 
 #include <math.h>
+#include <stdbool.h>
 #include <string.h>
 
 #include "kernels/shared.h"
@@ -90,6 +91,18 @@ struct pipes_args {
     void *scratch; /* PIPES_SCRATCH_BYTES a block, with any content */
 };
 
+/* The 32 bits from bit `count` on. NVIDIA's compiler would take the plain expression apart, into
+ * instructions of whose results only a few bits matter. */
+SHARED_INLINE uint32_t pipes_funnel_shift(uint32_t low, uint32_t high, uint32_t count)
+{
+#ifdef __CUDA_ARCH__
+    asm("shf.r.wrap.b32 %0, %1, %2, %3;" : "=r"(low) : "r"(low), "r"(high), "r"(count));
+    return low;
+#else
+    return (uint32_t)(((uint64_t)high << 32 | low) >> count % 32);
+#endif
+}
+
 /* A bijection of either argument, so one wrong value always changes the end result. The rotation
  * keeps two wrong sign bits from cancelling. */
 SHARED_INLINE uint32_t pipes_fold(uint32_t sum, uint32_t bits)
@@ -105,11 +118,29 @@ SHARED_INLINE uint32_t pipes_fold_float(uint32_t sum, float value)
     return pipes_fold(sum, bits);
 }
 
+SHARED_INLINE uint32_t pipes_fold_wide(uint32_t sum, uint64_t bits)
+{
+    uint32_t low = (uint32_t)bits, high = (uint32_t)(bits >> 32);
+#ifdef __CUDA_ARCH__
+    asm("mov.b64 {%0, %1}, %2;" : "=r"(low), "=r"(high) : "l"(bits));
+#endif
+    return pipes_fold(pipes_fold(sum, low), high);
+}
+
 SHARED_INLINE uint32_t pipes_fold_double(uint32_t sum, double value)
 {
     uint64_t bits;
     memcpy(&bits, &value, sizeof bits);
-    return pipes_fold(pipes_fold(sum, (uint32_t)bits), (uint32_t)(bits >> 32));
+    return pipes_fold_wide(sum, bits);
+}
+
+SHARED_INLINE uint32_t pipes_next(uint32_t *sequence)
+{
+    *sequence = pipes_fold(*sequence, 0x7f4a7c15u);
+#ifdef __CUDA_ARCH__
+    asm("" : "+r"(*sequence)); /* for the same reason as in pipes_funnel_shift */
+#endif
+    return *sequence;
 }
 
 SHARED_INLINE float pipes_float(uint32_t bits)
@@ -259,10 +290,10 @@ SHARED_INLINE uint32_t pipes_int32_end(const struct int32_chains *s)
  * mantissa: a power of two, a zero or an infinity. */
 SHARED_INLINE float pipes_next_argument(uint32_t *state, unsigned index)
 {
-    *state = pipes_fold(*state, 0x7f4a7c15u);
-    return pipes_float(index == 0   ? *state
-                       : index == 1 ? *state & 0xff800000u
-                                    : 0x3f000000u + (*state >> 8));
+    uint32_t bits = pipes_next(state);
+    return pipes_float(index == 0   ? bits
+                       : index == 1 ? bits & 0xff800000u
+                                    : pipes_funnel_shift(bits, 0x3f, 8));
 }
 
 /* Shared memory. A round reads and rewrites all of it, in cells of four words; thread t owns cells
@@ -306,8 +337,8 @@ SHARED_INLINE unsigned pipes_element_bytes(enum pipe_kind kind)
  * 14 bits, hence their narrow range. */
 SHARED_INLINE int pipes_integer(enum pipe_kind kind, uint64_t random, unsigned index)
 {
-    int byte = (int)(random >> 8 * index & 0xff);
-    return kind == PIPE_FP8 ? byte % 8 - 4 : byte - 128;
+    int8_t byte = (int8_t)(random >> 8 * index);
+    return kind == PIPE_FP8 ? byte >> 5 : byte;
 }
 
 SHARED_INLINE uint64_t pipes_encode(enum pipe_kind kind, int value)
@@ -327,8 +358,6 @@ SHARED_INLINE uint64_t pipes_encode(enum pipe_kind kind, int value)
         return bits >> 16;
     case PIPE_FP8:
         return sign << 7 | ((magnitude >> 20) - ((127 - 7) << 3));
-    case PIPE_INT8:
-        return (uint8_t)value;
     default:
         return bits;
     }
@@ -368,7 +397,7 @@ enum pipes_row {
 
 SHARED_INLINE enum pipes_row pipes_row_of(uint64_t seed, unsigned row)
 {
-    unsigned choice = pipes_random(seed, row, PIPES_ROW_BYTES) % 48;
+    unsigned choice = (row + (unsigned)seed) % PIPES_MMA_COLUMNS;
     return choice < PIPES_ROW_ORDINARY ? (enum pipes_row)choice : PIPES_ROW_ORDINARY;
 }
 
@@ -376,25 +405,29 @@ SHARED_INLINE enum pipes_row pipes_row_of(uint64_t seed, unsigned row)
 SHARED_INLINE uint64_t pipes_operand(enum pipe_kind kind, const struct pipes_args *args,
                                      unsigned row, unsigned index)
 {
-    uint64_t random = pipes_random(args->seed, row, index);
+    const enum pipes_row holds = args->exact ? PIPES_ROW_ORDINARY : pipes_row_of(args->seed, row);
+    const struct pipes_fields f = pipes_fields_of(kind);
+    const unsigned half = PIPES_ROW_BYTES / 16, bytes = pipes_element_bytes(kind);
+    const bool repeats = holds == PIPES_ROW_CANCELLING && index >= half;
+    uint64_t random = pipes_random(args->seed, row, repeats ? index - half : index);
+    uint64_t left = random << 21 | random >> 43, right = random >> 21 | random << 43;
+    if (holds == PIPES_ROW_SPARSE)
+        random &= left & right;
+    else if (holds == PIPES_ROW_DENSE)
+        random |= left | right;
+    else if (repeats && row >= PIPES_ROWS)
+        random ^= f.sign;
+    if (kind == PIPE_INT8)
+        return random;
     if (args->exact) {
-        unsigned bytes = pipes_element_bytes(kind);
         uint64_t packed = 0;
+#ifdef __CUDA_ARCH__
+#pragma unroll 1
+#endif
         for (unsigned i = 0; i < 8 / bytes; i++)
             packed |= pipes_encode(kind, pipes_integer(kind, random, i)) << 8 * bytes * i;
         return packed;
     }
-    const enum pipes_row holds = pipes_row_of(args->seed, row);
-    const struct pipes_fields f = pipes_fields_of(kind);
-    const unsigned half = PIPES_ROW_BYTES / 16;
-    if (holds == PIPES_ROW_SPARSE)
-        random &= mix64(random) & mix64(~random);
-    else if (holds == PIPES_ROW_DENSE)
-        random |= mix64(random) | mix64(~random);
-    else if (holds == PIPES_ROW_CANCELLING && index >= half)
-        random = pipes_random(args->seed, row, index - half) ^ (row < PIPES_ROWS ? 0 : f.sign);
-    if (kind == PIPE_INT8)
-        return random;
 
     uint64_t exponent =
         (f.exponent & f.exponent >> 1 & ~f.low_exponent) | (random & f.low_exponent);
@@ -403,7 +436,7 @@ SHARED_INLINE uint64_t pipes_operand(enum pipe_kind kind, const struct pipes_arg
     else if (holds == PIPES_ROW_ANY_SIZE) /* but even, and so finite */
         exponent = random & f.exponent & f.exponent << 1;
     uint64_t packed = (random & (f.sign | f.mantissa)) | exponent;
-    uint64_t first = ~(uint64_t)0 >> (64 - 8 * pipes_element_bytes(kind));
+    uint64_t first = ~(uint64_t)0 >> (64 - 8 * bytes);
     if (holds == PIPES_ROW_INFINITY && index == row % half)
         return (packed & ~(first & f.mantissa)) | (first & f.exponent);
     return packed;

@@ -2,10 +2,11 @@
 #include "kernels/pipes.cuh"
 #include "kernels/pipes_block.h"
 
-/* The steps are unrolled, so that no address is worked out inside the loop. */
-#define PIPES_EACH_STEP(args, step)                                                                \
+/* Unroll all steps where each has addresses of its own, so that none is worked out in the loop. */
+#define PRAGMA(text) _Pragma(#text)
+#define PIPES_EACH_STEP(args, step, unrolled)                                                      \
     PIPES_EACH_ROUND (args)                                                                        \
-    _Pragma("unroll") for (unsigned step = 0; step < PIPES_BLOCK_STEPS; step++)
+    PRAGMA(unroll unrolled) for (unsigned step = 0; step < PIPES_BLOCK_STEPS; step++)
 
 #ifdef __HIP__
 #include "kernels/pipes_block_amd.cuh"
@@ -27,7 +28,7 @@ static __device__ inline void atomic_step(pipes_thread *t, pipes_cell cell, atom
     pipes_keep(t, atomicOr(own, cell.sparse));
     pipes_keep(t, atomicExch(own, pipes_float_bits(pipes_addend(cell.x))));
     pipes_keep(t, pipes_float_bits(atomicAdd((float *)own, pipes_addend(cell.y))));
-    atomicAdd(&words->counters[threadIdx.x / 4 % PIPES_COUNTERS], cell.y);
+    add_without_result(&words->counters[threadIdx.x / 4 % PIPES_COUNTERS], cell.y);
 }
 
 PIPES_KERNEL pipes_atomic(pipes_args args)
@@ -41,7 +42,7 @@ PIPES_KERNEL pipes_atomic(pipes_args args)
             words->counters[threadIdx.x] = 0;
     }
     long long start = pipes_begin(args);
-    PIPES_EACH_STEP (args, step) {
+    PIPES_EACH_STEP (args, step, 1) {
         pipes_cell cell = pipes_draw_cell(&t);
         for (atomic_words *words : places)
             atomic_step(&t, cell, words);
@@ -61,7 +62,7 @@ PIPES_KERNEL pipes_global(pipes_args args)
     static_assert(PIPES_BLOCK_STEPS * PIPES_THREADS * sizeof(pipes_cell) <= PIPES_SCRATCH_BYTES);
     pipes_thread t = pipes_thread_start(args.seed, threadIdx.x);
     long long start = pipes_begin(args);
-    PIPES_EACH_STEP (args, step) {
+    PIPES_EACH_STEP (args, step, PIPES_BLOCK_STEPS) {
         pipes_cell *cells = (pipes_cell *)pipes_scratch(args) + step * PIPES_THREADS;
         cells[threadIdx.x] = pipes_draw_cell(&t);
         if (step == 0)
@@ -80,7 +81,7 @@ PIPES_KERNEL pipes_warp(pipes_args args)
 {
     pipes_thread t = pipes_thread_start(args.seed, threadIdx.x);
     long long start = pipes_begin(args);
-    PIPES_EACH_STEP (args, step) {
+    PIPES_EACH_STEP (args, step, 1) {
         pipes_cell cell = pipes_draw_cell(&t);
         pipes_keep(&t, group_shuffle(cell.x, cell.y));
         pipes_keep(&t, group_exchange(cell.sparse, PIPES_EXCHANGE_MASK));
@@ -101,7 +102,7 @@ PIPES_KERNEL pipes_barrier(pipes_args args)
     block_barriers barriers(words[3]);
     long long start = pipes_begin(args);
     trade_registers();
-    PIPES_EACH_STEP (args, step) {
+    PIPES_EACH_STEP (args, step, 1) {
         pipes_cell cell = pipes_draw_cell(&t);
         words[0][threadIdx.x] = cell.x;
         pipes_keep(&t, barriers.count(cell.x < cell.y));

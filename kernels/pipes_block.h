@@ -43,7 +43,7 @@ SHARED_INLINE unsigned pipes_other(unsigned thread, unsigned way)
 /* Between 0.5 and 1: an atomic addition may flush subnormal numbers. */
 SHARED_INLINE float pipes_addend(uint32_t bits)
 {
-    return pipes_float(0x3f000000u + (bits >> 9));
+    return pipes_float(pipes_funnel_shift(bits, 0x7e, 9));
 }
 
 /* Shuffles read the lane whose number differs in these bits, and the lane that is so much higher. A

@@ -15,6 +15,11 @@ static __device__ inline uint32_t atomicCAS(uint32_t *at, uint32_t expected, uin
     return expected;
 }
 
+static __device__ inline void add_without_result(uint32_t *at, uint32_t value)
+{
+    atomicAdd(at, value);
+}
+
 static __device__ inline pipes_cell load_through_shared(const pipes_cell *from)
 {
     return *from;

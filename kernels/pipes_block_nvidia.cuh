@@ -8,6 +8,16 @@ static DEVICE unsigned shared_address(const void *pointer)
     return (unsigned)__cvta_generic_to_shared(pointer);
 }
 
+static DEVICE void add_without_result(uint32_t *at, uint32_t value)
+{
+    if (__isShared(at))
+        asm volatile("red.shared.add.u32 [%0], %1;" ::"r"(shared_address(at)), "r"(value)
+                     : "memory");
+    else
+        asm volatile("red.global.add.u32 [%0], %1;" ::"l"(__cvta_generic_to_global(at)), "r"(value)
+                     : "memory");
+}
+
 static DEVICE pipes_cell load_through_shared(const pipes_cell *from)
 {
     pipes_cell *to = (pipes_cell *)pipes_memory + threadIdx.x;
@@ -73,7 +83,7 @@ static DEVICE void trade_registers()
 struct memory_barrier {
     static constexpr uint32_t POLLS = 1 << 20;
     unsigned address;
-    bool stalled = false;
+    uint32_t polls_left = POLLS;
 
     DEVICE memory_barrier(void *place, unsigned arrivals) : address(shared_address(place))
     {
@@ -103,12 +113,13 @@ struct memory_barrier {
     DEVICE void wait(unsigned step)
     {
 #pragma unroll 1
-        for (uint32_t polls = 0; !stalled && !passed(step); stalled = ++polls == POLLS)
-            __nanosleep(100);
+        for (; polls_left && !passed(step); polls_left--)
+            asm volatile("nanosleep.u32 100;");
+        polls_left = polls_left ? POLLS : 0;
     }
     DEVICE pipes_path path()
     {
-        return __syncthreads_or(stalled) ? PIPES_STALLED : PIPES_PLAIN;
+        return __syncthreads_or(!polls_left) ? PIPES_STALLED : PIPES_PLAIN;
     }
 };
 

@@ -22,7 +22,7 @@ PIPES_KERNEL pipes_matrix(pipes_args args)
 {
     pipes_thread t = pipes_thread_start(args.seed, threadIdx.x);
     long long start = pipes_begin(args);
-    PIPES_EACH_STEP (args, step) {
+    PIPES_EACH_STEP (args, step, PIPES_BLOCK_STEPS) {
         pipes_cell *rows =
             (pipes_cell *)pipes_memory + step * PIPES_THREADS + threadIdx.x / 32 * 32;
         pipes_cell cell = pipes_draw_cell(&t);
@@ -70,7 +70,7 @@ PIPES_KERNEL pipes_bulk(const __grid_constant__ pipes_bulk_args bulk)
     const unsigned row = blockIdx.x * (PIPES_SCRATCH_BYTES / PIPES_BOX_ROW_BYTES),
                    own_warp = warp();
     long long start = pipes_begin(args);
-    PIPES_EACH_STEP (args, step) {
+    PIPES_EACH_STEP (args, step, 1) {
         pipes_cell cell = pipes_draw_cell(&t);
         boxes[0][threadIdx.x] = cell;
         boxes[1][pipes_other(threadIdx.x, 1)] = {cell.y, cell.sparse, cell.dense, cell.x};
@@ -151,7 +151,7 @@ extern "C" __global__ __cluster_dims__(2, 1, 1)
         barriers[side] = in_block(rank ^ side, barrier.address);
     }
     long long start = pipes_begin(args);
-    PIPES_EACH_STEP (args, step) {
+    PIPES_EACH_STEP (args, step, 1) {
         pipes_cell cell = pipes_draw_cell(&from[0]);
         memory.offered[threadIdx.x] = cell.x;
         if (threadIdx.x == 0)

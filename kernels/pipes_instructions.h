@@ -49,15 +49,6 @@ SHARED_INLINE uint32_t pipes_permute(uint32_t low, uint32_t high, uint32_t choic
     return word;
 }
 
-SHARED_INLINE uint32_t pipes_funnel_shift(uint32_t low, uint32_t high, uint32_t count)
-{
-#ifdef __CUDA_ARCH__
-    return __funnelshift_r(low, high, count);
-#else
-    return (uint32_t)(((uint64_t)high << 32 | low) >> count % 32);
-#endif
-}
-
 /* Towards zero, and no further than the type reaches. `value` is no NaN. */
 SHARED_INLINE uint32_t pipes_to_integer(float value)
 {

@@ -66,12 +66,19 @@ static __device__ inline void mma_sync(double *d, uint2 upper, uint2 lower, uint
 #endif
 }
 
+#define WGMMA_ALIGNMENT 1024
+
+/* Where a byte of a row lies in the 128-byte swizzle, which spreads rows over the banks. */
+static __device__ inline unsigned wgmma_offset(unsigned row, unsigned byte)
+{
+    return row * PIPES_ROW_BYTES + (byte ^ row % 8 * 16);
+}
+
 #if HAVE_WGMMA
 
 /* wgmma: four warps add 64 x 256 sums, from operands in shared memory. */
 
 #define WGMMA_SUMS 128
-#define WGMMA_ALIGNMENT 1024
 
 #define WGMMA_REGISTERS                                                                            \
     "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, "   \
@@ -104,12 +111,6 @@ static __device__ inline void wgmma(uint32_t (&d)[WGMMA_SUMS], uint64_t a, uint6
         WGMMA("m64n256k32.f32.e4m3.e4m3", ", 1, 1");
     else
         WGMMA("m64n256k32.s32.s8.s8", "");
-}
-
-/* Where a byte of a row lies in the 128-byte swizzle, which spreads rows over the banks. */
-static __device__ inline unsigned wgmma_offset(unsigned row, unsigned byte)
-{
-    return row * PIPES_ROW_BYTES + (byte ^ row % 8 * 16);
 }
 
 /* The address, the distance between groups of eight rows, and that swizzle. */

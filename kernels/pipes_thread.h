@@ -148,6 +148,12 @@ SHARED_INLINE void pipes_call_round(struct pipes_thread *t)
     pipes_keep(t, pipes_called_first(x, t->number));
 }
 
+/* The top bits, for a `count` that is a power of two. */
+SHARED_INLINE uint32_t pipes_below(uint32_t random, uint32_t count)
+{
+    return random / (UINT32_MAX / count + 1);
+}
+
 /* An array whose index is not known beforehand cannot stay in registers. */
 #define PIPES_LOCAL_WORDS 32
 
@@ -161,7 +167,7 @@ SHARED_INLINE void pipes_local_start(struct pipes_thread *t, volatile uint32_t *
 SHARED_INLINE void pipes_local_round(struct pipes_thread *t, volatile uint32_t *words)
 {
     for (unsigned i = 0; i < 2; i++) {
-        uint32_t index = pipes_next(i ? &t->own : &t->common) % PIPES_LOCAL_WORDS;
+        uint32_t index = pipes_below(pipes_next(i ? &t->own : &t->common), PIPES_LOCAL_WORDS);
         pipes_keep(t, words[index]);
         words[index] = pipes_draw_word(t);
     }
@@ -192,7 +198,7 @@ SHARED_INLINE void pipes_uniform_round(struct pipes_thread *t)
 
 SHARED_INLINE uint32_t pipes_constant_index(struct pipes_thread *t, unsigned read)
 {
-    return (pipes_next(&t->common) % PIPES_CONSTANT_WORDS) ^ (read ? t->number % 4 : 0);
+    return pipes_below(pipes_next(&t->common), PIPES_CONSTANT_WORDS) ^ (read ? t->number % 4 : 0);
 }
 
 /* Eight warps or wavefronts of 256 registers a thread fill the register file. A few of them are

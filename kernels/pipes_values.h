@@ -5,8 +5,6 @@
  * folded too, so that no instruction has a bit that cannot show. */
 #pragma once
 
-#include <stdbool.h>
-
 #include "kernels/pipes.h"
 
 struct pipes_thread {
@@ -22,11 +20,6 @@ SHARED_INLINE struct pipes_thread pipes_thread_start(uint64_t seed, unsigned num
     return t;
 }
 
-SHARED_INLINE uint32_t pipes_next(uint32_t *sequence)
-{
-    return *sequence = pipes_fold(*sequence, 0x7f4a7c15u);
-}
-
 SHARED_INLINE uint32_t pipes_draw(struct pipes_thread *t)
 {
     return pipes_next(&t->own);
@@ -40,8 +33,7 @@ SHARED_INLINE uint32_t pipes_keep(struct pipes_thread *t, uint32_t bits)
 
 SHARED_INLINE void pipes_keep_wide(struct pipes_thread *t, uint64_t bits)
 {
-    pipes_keep(t, (uint32_t)bits);
-    pipes_keep(t, (uint32_t)(bits >> 32));
+    t->sum = pipes_fold_wide(t->sum, bits);
 }
 
 SHARED_INLINE uint32_t pipes_float_bits(float value)

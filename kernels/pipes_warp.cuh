@@ -15,33 +15,38 @@ static __device__ inline unsigned warp_group()
     return __shfl_sync(~0u, threadIdx.x / 128, 0);
 }
 
-static __device__ inline uint2 operand(enum pipe_kind kind, const pipes_args &args, unsigned row,
-                                       unsigned index)
+/* Writes A, and `columns` rows of B, to shared memory as wgmma wants them. */
+template <enum pipe_kind kind>
+static __device__ inline char *write_operands(const pipes_args &args, unsigned columns)
 {
-    uint64_t bits = pipes_operand(kind, &args, row, index);
-    return {(uint32_t)bits, (uint32_t)(bits >> 32)};
+    constexpr int row_words = PIPES_ROW_BYTES / 8;
+    char *rows =
+        (char *)pipes_memory + -(unsigned)__cvta_generic_to_shared(pipes_memory) % WGMMA_ALIGNMENT;
+#pragma unroll 1
+    for (unsigned i = threadIdx.x; i < (PIPES_ROWS + columns) * row_words;
+         i += PIPES_TENSOR_THREADS)
+        *(uint64_t *)(rows + wgmma_offset(i / row_words, i % row_words * 8)) =
+            pipes_operand(kind, &args, i / row_words, i % row_words);
+    return rows;
 }
 
-template <enum pipe_kind kind> static __device__ inline void run_mma_sync(const pipes_args &args)
+template <enum pipe_kind kind>
+static __device__ inline void run_mma_sync(const pipes_args &args, const char *rows)
 {
     using Sum = std::conditional_t<kind == PIPE_FP64_TENSOR, double, uint32_t>;
-    constexpr int tiles = PIPES_MMA_COLUMNS / 8, row_words = PIPES_ROW_BYTES / 8;
-
-    uint2 *rows = (uint2 *)pipes_memory;
-#pragma unroll 1
-    for (unsigned i = threadIdx.x; i < (PIPES_ROWS + PIPES_MMA_COLUMNS) * row_words;
-         i += blockDim.x)
-        rows[i] = operand(kind, args, i / row_words, i % row_words);
+    constexpr int tiles = PIPES_MMA_COLUMNS / 8;
     __syncthreads();
 
-    const uint2 *mine = rows + threadIdx.x % 32 / 4 * row_words + threadIdx.x % 4;
     uint2 a[PIPES_SLICES][2], b[PIPES_SLICES][tiles];
 #pragma unroll
     for (int slice = 0; slice < PIPES_SLICES; slice++) {
+        const char *mine =
+            rows + wgmma_offset(threadIdx.x % 32 / 4, slice * SLICE_BYTES + threadIdx.x % 4 * 8);
         for (int half = 0; half < 2; half++)
-            a[slice][half] = mine[(threadIdx.x / 32 * 16 + 8 * half) * row_words + 4 * slice];
+            a[slice][half] =
+                *(const uint2 *)(mine + (threadIdx.x / 32 * 16 + 8 * half) * PIPES_ROW_BYTES);
         for (int tile = 0; tile < tiles; tile++)
-            b[slice][tile] = mine[(PIPES_ROWS + 8 * tile) * row_words + 4 * slice];
+            b[slice][tile] = *(const uint2 *)(mine + (PIPES_ROWS + 8 * tile) * PIPES_ROW_BYTES);
     }
 
     constexpr uint32_t full_span = kind == PIPE_FP64_TENSOR ? PIPES_FP64_SPAN : PIPES_SPAN;
@@ -72,21 +77,13 @@ template <enum pipe_kind kind> static __device__ inline void run_mma_sync(const 
 }
 
 #if HAVE_WGMMA
-template <enum pipe_kind kind> static __device__ inline void run_wgmma(const pipes_args &args)
+template <enum pipe_kind kind>
+static __device__ inline void run_wgmma(const pipes_args &args, const char *rows)
 {
-    constexpr int row_words = PIPES_ROW_BYTES / 8;
-    unsigned base = (unsigned)__cvta_generic_to_shared(pipes_memory);
-    unsigned padding = -base % WGMMA_ALIGNMENT;
-    char *rows = (char *)pipes_memory + padding;
-#pragma unroll 1
-    for (unsigned i = threadIdx.x; i < (PIPES_ROWS + PIPES_WGMMA_COLUMNS) * row_words;
-         i += blockDim.x)
-        *(uint2 *)(rows + wgmma_offset(i / row_words, i % row_words * 8)) =
-            operand(kind, args, i / row_words, i % row_words);
     wgmma_publish();
-
-    const unsigned a = base + padding + warp_group() * 64 * PIPES_ROW_BYTES;
-    const unsigned b = base + padding + PIPES_ROWS * PIPES_ROW_BYTES;
+    const unsigned base = (unsigned)__cvta_generic_to_shared(rows);
+    const unsigned a = base + warp_group() * 64 * PIPES_ROW_BYTES;
+    const unsigned b = base + PIPES_ROWS * PIPES_ROW_BYTES;
     uint32_t word = 0, span = PIPES_SPAN >> warp_group();
     long long start = pipes_begin(args);
     for (uint32_t left = args.rounds; left; span = PIPES_SPAN) {
@@ -113,14 +110,17 @@ template <enum pipe_kind kind> static __device__ inline void run_wgmma(const pip
 
 template <enum pipe_kind kind> static __device__ inline void run_tensor(const pipes_args &args)
 {
+    const bool by_wgmma = HAVE_WGMMA && kind != PIPE_FP64_TENSOR && !args.mma_sync;
+    const char *rows =
+        write_operands<kind>(args, by_wgmma ? PIPES_WGMMA_COLUMNS : PIPES_MMA_COLUMNS);
 #if HAVE_WGMMA
     if constexpr (kind != PIPE_FP64_TENSOR) {
-        if (!args.mma_sync)
-            return run_wgmma<kind>(args);
+        if (by_wgmma)
+            return run_wgmma<kind>(args, rows);
     }
 #endif
     if constexpr (kind != PIPE_FP8 || HAVE_FP8_MMA_SYNC)
-        run_mma_sync<kind>(args);
+        run_mma_sync<kind>(args, rows);
     else
         pipes_end(args, pipes_begin(args), PIPES_NONE, 0);
 }
