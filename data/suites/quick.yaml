@@ -6,5 +6,6 @@ steps:
   - {bench: host-link}
   - {bench: launch}
   - {bench: pipes}
-  - {bench: memtest, options: {passes: 1, patterns: address}}
   - {bench: gemm, options: {mode: burst}, optional: true}
+  # Last, since the next allocation waits while the driver clears all that it frees: 0.4 s on an H200.
+  - {bench: memtest, options: {passes: 1, patterns: address}}

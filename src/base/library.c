@@ -10,6 +10,7 @@
 #define OPEN_FLAGS (RTLD_NOW | RTLD_LOCAL)
 
 static const char *given_folders;
+static _Atomic int opened;
 
 void library_look_in(const char *folders)
 {
@@ -47,10 +48,8 @@ bool library_exists(const char *const *sonames)
 }
 
 /* A library that the user points at is used or refused: it never gives way to another copy. */
-void *library_open(const char *const *sonames, struct err *e)
+static void *open_first(const char *const *sonames, struct err *e)
 {
-    if (err_failed(e))
-        return NULL;
     void *library;
     char *path = find_in_folders(sonames);
     if (path) {
@@ -68,6 +67,18 @@ void *library_open(const char *const *sonames, struct err *e)
     }
     err_set(e, ST_UNAVAILABLE, "%s", first.text);
     return NULL;
+}
+
+void *library_open(const char *const *sonames, struct err *e)
+{
+    void *library = err_failed(e) ? NULL : open_first(sonames, e);
+    opened += library != NULL;
+    return library;
+}
+
+int library_count(void)
+{
+    return opened;
 }
 
 enum status library_resolve(void *library, const struct symbol *symbols, void *table, struct err *e)

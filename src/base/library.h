@@ -18,6 +18,9 @@ struct symbol {
  * NULL and ST_UNAVAILABLE if there is none. */
 void *library_open(const char *const *sonames, struct err *e);
 
+/* How often library_open has succeeded. What a library loads for itself does not count. */
+int library_count(void);
+
 /* Whether library_open would find a file. It loads none. */
 bool library_exists(const char *const *sonames);
 

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <link.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -12,6 +11,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/library.h"
 #include "base/process.h"
 #include "device/inventory.h"
 #include "run/step.h"
@@ -138,21 +138,6 @@ static void note_part(struct worker *worker, json_object *request, struct err *e
         worker->telemetry = telemetry_open(part, &(struct err){0});
 }
 
-static int count_library(struct dl_phdr_info *library, size_t size, void *count)
-{
-    (void)library;
-    (void)size;
-    ++*(int *)count;
-    return 0;
-}
-
-static int loaded_libraries(void)
-{
-    int count = 0;
-    dl_iterate_phdr(count_library, &count);
-    return count;
-}
-
 static enum status run_job(struct job *job, const struct step *step, struct err *e)
 {
     void *values = step_values(step, e);
@@ -204,12 +189,12 @@ static json_object *serve_job(struct worker *worker, json_object *request)
         job.device = worker->device;
     }
     worker->progress_at = 0;
-    int libraries = loaded_libraries();
+    int libraries = library_count();
     enum status status = err_failed(&e) ? e.status : run_job(&job, &step, &e);
     free(chosen);
 
     json_object *reply = worker_reply(status, e.text);
-    json_set_bool(reply, "libraries", loaded_libraries() != libraries);
+    json_set_bool(reply, "libraries", library_count() != libraries);
     return reply;
 }
 

@@ -32,7 +32,7 @@ def test_each_gpu_keeps_one_worker_that_sees_it_alone(rig):
 
 
 def test_a_fresh_process_is_made_only_where_libraries_were_loaded(rig):
-    rig.run([step("probe", "gpu1:load"), step("probe-fresh")])
+    rig.run([step("probe", "gpu0:load-within,gpu1:load"), step("probe-fresh")])
     workers = [len({r["pid"] for r in rig.starts(part=part)}) for part in ("gpu0", "gpu1")]
     assert workers == [1, 2]
 

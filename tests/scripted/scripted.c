@@ -15,6 +15,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/library.h"
 #include "bench/bench.h"
 #include "device/inventory.h"
 
@@ -136,6 +137,8 @@ static void perform(struct job *job, const char *act, double *value, struct err 
     if (!strcmp(act, "lack"))
         err_set(e, ST_UNAVAILABLE, "no such library");
     if (!strcmp(act, "load"))
+        library_open((const char *const[]){"libresolv.so.2", NULL}, e);
+    if (!strcmp(act, "load-within")) /* as a driver loads parts of itself */
         dlopen("libresolv.so.2", RTLD_NOW);
     if (!strcmp(act, "print"))
         dprintf(STDOUT_FILENO, "a library talks\n");
