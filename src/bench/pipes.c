@@ -143,7 +143,7 @@ static void report_verified(const struct session *s, struct pipes_result *r)
     job_metric(s->job, (struct metric){.name = name,
                                        .value = pipes_round_work(info, r->kind, r->path) * rounds *
                                                 info->units,
-                                       .unit = "count",
+                                       .unit = "Gop",
                                        .digest = digest,
                                        .note = r->reached < (size_t)info->units ? note : NULL,
                                        .params = params});
