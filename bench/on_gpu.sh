@@ -31,7 +31,7 @@ run_part() {
     burn) bench/acceptance.py --assay "$assay" burn check ;;
     tests) python3 -m pytest -v --tb=short -p no:cacheprovider tests/gpu ;;
     standard) "$assay" run -o "$out/standard" ;;
-    full) "$assay" run full --set burn.seconds=30 -o "$out/full" ;;
+    full) "$assay" run full --set burn.seconds=30,sdc.seconds=10 -o "$out/full" ;;
     *) echo "no part '$1'" && return 2 ;;
     esac
 }

@@ -76,6 +76,15 @@ burn:
   headline: "@(fp??|tf32|bf16|int8|power|temperature|thermal_slowdown)"
   method: seconds
   length: seconds
+sdc:
+  title: Silent corruption
+  brief: "@(verified|power|temperature)"
+  optional: "@(unfinished|cross_checked|verified.vendor.*)"
+  certificate: Stress test
+  headline: "@(verified|temperature)"
+  method: seconds
+  length: seconds
+  curves: true
 
 host-link:
   title: Host link bandwidth

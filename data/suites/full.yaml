@@ -1,5 +1,5 @@
 name: full
-summary: The acceptance test, with a 10-minute burn, all memory patterns, training, DCGM, the host and its disk
+summary: The acceptance test, with a 10-minute burn, a search for silent corruption, all memory patterns, training, DCGM, the host and its disk
 steps:
   - {bench: health}
   - {bench: hbm}
@@ -14,6 +14,7 @@ steps:
   - {bench: dist-inference}
   - {bench: rdma}
   - {bench: burn, options: {seconds: 10m}}
+  - {bench: sdc, options: {seconds: 2m}}
   - {bench: gemm, options: {mode: sustained}}
   - {bench: train, options: {steps: 100, lockstep: true}}
   - {bench: dcgm}

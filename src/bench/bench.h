@@ -31,6 +31,7 @@ struct bench {
     bool no_devices;     /* of the node, but not of its GPUs: it runs whatever their state */
     bool fresh_process;  /* needs the memory that libraries of earlier steps would hold */
     bool shared_load;    /* the devices share power, cooling or links: a repeat needs them all */
+    bool needs_heat;     /* after a shared load, a repeat needs the steps that heated the GPU */
     bool no_retest;      /* a missed limit stands without a second reading */
     bool ranks_from_one; /* runs through ranked/ranked.h, and one rank is enough */
     /* Benchmarks to run on a part after this one found wrong data there; ends with NULL. */

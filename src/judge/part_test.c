@@ -154,6 +154,21 @@ static const char *tested_part(const struct failure_site *site)
     return known ? site->part : NODE_PART;
 }
 
+/* Whether its step relies on heat, and ended after another that loaded all GPUs together. */
+static bool was_heated(const struct failure_site *site)
+{
+    const struct bench *bench = site->judged && site->bench ? bench_find(site->bench) : NULL;
+    if (!bench || !bench->needs_heat)
+        return false;
+    const struct run *run = site->judged->run;
+    const struct outcome *step = step_at(site);
+    for (const struct outcome *o = run->outcomes; step && o < step; o++)
+        if (o->step < step->step && outcome_concluded(step) && same_text(o->part, site->part) &&
+            step_involved(run, o, site->part))
+            return true;
+    return false;
+}
+
 struct part_test *failure_tests(const struct failure_site *site, size_t *count)
 {
     const struct run *run = site->judged->run;
@@ -164,7 +179,8 @@ struct part_test *failure_tests(const struct failure_site *site, size_t *count)
     for (size_t i = 0; site->scope == REPEAT_LOAD && i < run->outcome_count; i++) {
         const struct outcome *o = &run->outcomes[i];
         const char *on = part_is_node(part) && o->part ? o->part : part;
-        if (is_load(o) && outcome_concluded(o) && step_tested(run, o, on) &&
+        bool unplanned = !o->step && step && step->step; /* it only located the fault */
+        if (is_load(o) && outcome_concluded(o) && !unplanned && step_tested(run, o, on) &&
             (on == part || part_is_gpu(on) || part_is_node(on)))
             *APPEND(tests, *count) = part_test_of(run, o, on);
     }
@@ -184,7 +200,7 @@ struct failure_site draft_site(const struct finding_draft *draft)
                                 draft->part,   draft->position,
                                 draft->scope,  draft->held_to};
     if (site.scope == REPEAT_STEP && draft->grade == GRADE_FAIL &&
-        same_text(site.bench, WATCHER_BENCH))
+        (same_text(site.bench, WATCHER_BENCH) || was_heated(&site)))
         site.scope = REPEAT_LOAD;
     return site;
 }

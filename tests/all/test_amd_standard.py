@@ -15,6 +15,7 @@ SHORT = """
     gemm.shape=16x16x128 gemm.types=bf16
     gemm.data=uniform gemm.seconds=1ms peer-link.size=1M peer-link.patterns=one_way
     burn.seconds=10ms burn.shape=16x16x128 burn.memory=16K
+    sdc.seconds=1ms sdc.length=1us sdc.units=int32
 """.split()
 LINKS = ("--only", "health,host-link,launch,peer-link")
 

@@ -111,7 +111,8 @@ def test_the_suite_of_a_machine_without_gpus(assay, tmp_path, args, suite, host_
 
 def test_no_benchmark_option_hides_a_common_one(assay):
     listed = json.loads(assay("list", "--format", "json").stdout)
-    assert {suite["name"] for suite in listed["suites"]} == {"quick", "standard", "full", "host"}
+    suites = {suite["name"] for suite in listed["suites"]}
+    assert suites == {"quick", "standard", "full", "host", "sdc"}
     for bench in listed["benchmarks"]:
         lines = assay("bench", bench["name"], "--help").stdout.splitlines()
         names = [line[6:].split()[0] for line in lines if line[6:8] == "--"]

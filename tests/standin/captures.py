@@ -302,6 +302,7 @@ SHORT = """
     gemm.seconds=1ms peer-link.size=128K collective.size=4K
     collective.iterations=1 burn.seconds=10ms burn.shape=32x32x32 burn.memory=64K train.layers=1
     train.vocabulary=64 train.batch=1 train.steps=10 train.warm-up=1
+    sdc.seconds=1ms sdc.length=1us sdc.units=int32
 """.split()
 
 

@@ -63,11 +63,24 @@ static void one_wrong_device_is_outvoted_by_two_and_tied_with_one(void **state)
     }
 }
 
+static void a_trial_that_one_device_did_not_finish_is_no_dispute(void **state)
+{
+    (void)state;
+    struct node node = healthy(1, 2);
+    size_t all = dispute_of(&node, 0).compared;
+    node.digests[1][3] = 0;
+    for (size_t device = 0; device < 2; device++) {
+        assert_false(dispute_of(&node, device).found);
+        assert_int_equal(dispute_of(&node, device).compared, all - 1);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(devices_of_any_speed_confirm_what_another_has_done_too),
         cmocka_unit_test(one_wrong_device_is_outvoted_by_two_and_tied_with_one),
+        cmocka_unit_test(a_trial_that_one_device_did_not_finish_is_no_dispute),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -41,14 +41,17 @@ static struct replays replay(struct sdc *sdc, struct sdc_test *test, const struc
     queue_wait(sdc->tests.pipes.queue, e);
     trial->test = test;
     trial->seed = fault->seed;
-    for (; count.done < sdc->request.replays; count.done++) {
+    for (int i = 0; i < sdc->request.replays; i++) {
         sdc_trial_enqueue(&sdc->tests, trial, e);
         struct sdc_result result = sdc_trial_check(&sdc->tests, trial, e);
         if (err_failed(e))
             break;
+        if (!result.wrong && !result.operations)
+            continue;
+        count.done++;
         size_t suspected = 0;
-        for (size_t i = 0; i < result.sm_count; i++)
-            suspected += is_suspected(fault, result.sms[i]);
+        for (size_t n = 0; n < result.sm_count; n++)
+            suspected += is_suspected(fault, result.sms[n]);
         bool wrong = result.wrong || (rival && result.digest != *rival);
         count.returned += fault->sm_count ? suspected > 0 : wrong;
         count.elsewhere += fault->sm_count && wrong && (!suspected || suspected < result.sm_count);
@@ -127,7 +130,7 @@ static bool rivals_are_unsteady(const struct sdc_disagreement *d, json_object *o
 {
     size_t trial = d->dispute.trial;
     for (const struct sdc_peer *peer = d->peers; peer < d->peers + d->peer_count; peer++) {
-        bool cleared = trial >= peer->count || peer->digests[trial] == d->own->digests[trial];
+        bool cleared = !sdc_peer_differs(peer, trial, d->own->digests[trial]);
         json_array_foreach (other, others)
             cleared |= same_text(json_get_text(other, "unsteady"), peer->part);
         if (!cleared)

@@ -7,9 +7,12 @@
 
 struct sdc_peer {
     const char *part;
-    uint64_t *digests; /* of its trials, in order */
+    uint64_t *digests; /* of its trials, in order; 0 is none */
     size_t count;      /* a faster device has done more */
 };
+
+/* Whether it has a digest of the trial, and that is another. */
+bool sdc_peer_differs(const struct sdc_peer *peer, size_t trial, uint64_t digest);
 
 /* The first trial in which a device is not among the one largest group that agrees. */
 struct sdc_dispute {

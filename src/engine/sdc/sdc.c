@@ -80,6 +80,7 @@ static void check_oldest(struct search *s, struct err *e)
         return;
     test->verified += result.operations;
     sdc->exposure.trials++;
+    sdc->exposure.unfinished += !result.operations && !test->unbuilt;
     sdc->exposure.rotations += s->position && test == &sdc->tests.tests[sdc->tests.count - 1];
     if (s->own.count < MOST_DIGESTS)
         s->own.digests[s->own.count++] = result.digest;
@@ -223,7 +224,7 @@ static void require_every_test(const struct sdc_tests *t, struct err *e)
 {
     const struct sdc_test *untested = find_untested(t);
     if (untested)
-        err_set(e, ST_SYSTEM, "%s never ran on every SM at once; is the device shared?",
+        err_set(e, ST_SYSTEM, "%s never ran to its end on every SM; is the device shared?",
                 untested->unit);
     for (const struct sdc_test *test = t->tests; test < t->tests + t->count; test++)
         if (test->unbuilt)

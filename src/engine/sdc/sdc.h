@@ -32,6 +32,7 @@ struct sdc_mean {
 struct sdc_exposure {
     double seconds;
     uint64_t rotations, trials, power_steps;
+    uint64_t unfinished;     /* trials that missed an SM, or in which one gave up a wait */
     uint64_t confirmed;      /* trials whose digest another device gave too */
     struct sdc_mean power_w; /* outside the power steps */
     struct sdc_mean temperature_c;

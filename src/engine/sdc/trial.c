@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "engine/pipes/compare.h"
 #include "engine/pipes/rates.h"
+#include "kernels/pipes_block.h"
 
 #define FEWEST_TO_OUTVOTE 3
 
@@ -72,6 +73,8 @@ static void check_pipe(struct sdc_tests *t, struct sdc_trial *trial, struct sdc_
         snprintf(out->how, sizeof out->how, "%zu of %zu results were never written", silent, units);
         return;
     }
+    if (pipes_stalled(reports, units))
+        return;
     pipes_sort(reports, units);
     if (test->path == PIPES_NONE)
         learn_path(t, test, reports[units / 2].path);
@@ -87,10 +90,11 @@ static void check_pipe(struct sdc_tests *t, struct sdc_trial *trial, struct sdc_
     }
     for (size_t i = 0; i < PIPES_THREADS; i++)
         out->digest = mix64(out->digest + expected[i]);
-    if (pipes_distinct_units(reports, units) == units)
+    if (pipes_distinct_units(reports, units) == units || test->kind == PIPE_CLUSTER)
         out->operations = pipes_round_work(t->pipes.info, test->kind, test->path) *
                           pipe_args(t, trial).rounds * (double)units;
 
+    pipes_excuse_partners(test->kind, reports, units, expected);
     struct pipes_difference wrong = pipes_compare(reports, units, expected);
     if (!wrong.reports)
         return;
@@ -100,6 +104,10 @@ static void check_pipe(struct sdc_tests *t, struct sdc_trial *trial, struct sdc_
         "%zu word%s in %zu of %zu results differ%s from %s, first 0x%08" PRIx32 " for 0x%08" PRIx32,
         wrong.words, wrong.words == 1 ? "" : "s", wrong.reports, units, wrong.words == 1 ? "s" : "",
         witness, reports[wrong.report].words[wrong.thread], expected[wrong.thread]);
+    size_t length = strlen(out->how);
+    if (test->kind == PIPE_CLUSTER && wrong.thread >= PIPES_CLUSTER_THREADS)
+        snprintf(out->how + length, sizeof out->how - length, ", in what it received from SM %u",
+                 reports[wrong.report].partner);
     for (size_t i = 0; i < units && out->sm_count < SDC_MOST_NAMED; i++)
         if ((wrong.reports < units || units == 1) &&
             pipes_compare(&reports[i], 1, expected).reports)

@@ -18,8 +18,8 @@ struct sdc_result {
     char how[256];   /* for the reader */
     size_t sm_count; /* of the SMs that were wrong, as far as they are known and fit */
     uint32_t sms[SDC_MOST_NAMED];
-    uint64_t digest;   /* of what most SMs gave */
-    double operations; /* 0 if it did not reach every SM */
+    uint64_t digest;   /* of what most SMs gave; 0 if there is none */
+    double operations; /* 0 if it did not run to its end on every SM */
 };
 
 /* A pipe's `exact` test must have been checked once before its others are queued. */
