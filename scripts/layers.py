@@ -11,7 +11,7 @@ ROOT = Path(__file__).resolve().parent.parent
 COMMENT_OR_LITERAL = re.compile(r"""(?s)/\*.*?\*/|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
 ATTRIBUTE = re.compile(r"\b(?:PRINTF_LIKE\(\d+\)|__attribute__\(\(.*?\)\)+)\s*")
 DEFINITION = re.compile(r"^(static )?(?:\w[\w *]*?)?\b(\w+)\([^;{]*\)\n\{", re.MULTILINE)
-KNOW_NO_BENCHMARK = {"judge", "fleet", "report"}
+KNOW_NO_BENCHMARK = {"judge", "fleet", "trend", "report"}
 
 Sources = dict[Path, str]
 

@@ -49,7 +49,7 @@ static const char *version_in(const char *library)
     return space && isdigit((unsigned char)space[1]) ? space + 1 : NULL;
 }
 
-static json_object *method_of(const struct metric *m)
+json_object *fleet_method_of(const struct metric *m)
 {
     static const char *const incidental[] = {"seed", "before", "after", "counts", NULL};
     json_object *params = m->params;
@@ -78,7 +78,7 @@ static uint32_t find_metric_key(struct fleet_table *table, const struct observat
         .unit = fleet_table_intern(table, m->unit),
         .model = *seen->model ? fleet_table_intern(table, seen->model) : NULL,
         .catalog = model ? fleet_table_intern(table, model->name) : NULL,
-        .method = method_of(m),
+        .method = fleet_method_of(m),
         .better = m->better,
         .compared = is_compared(seen),
         .from_rows = !seen->run,

@@ -122,7 +122,7 @@ static void list_parts(struct fleet *fleet, const struct node_verdict *node)
     }
 }
 
-static void rank(struct fleet_table *table, struct fleet *fleet)
+void fleet_table_rank(struct fleet_table *table, struct fleet *fleet)
 {
     size_t count = table->fleet_node_count;
     struct fleet_node **order = xcalloc(count, sizeof *order);
@@ -244,7 +244,7 @@ struct fleet fleet_judge(struct fleet_table *table, const struct fleet_request *
         judge_fleet_node(table, &learned, &fleet, table->hosts[i]);
     gaps_find(table, &learned, request, &fleet);
     expected_find_silent(table, &fleet);
-    rank(table, &fleet);
+    fleet_table_rank(table, &fleet);
     list_metrics(&learned, &fleet);
     add_notes(table, &fleet);
     learned_limits_free(&learned);

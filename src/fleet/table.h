@@ -15,4 +15,12 @@ struct fleet_table *fleet_table_take(const struct stream_input *input,
  * "n01" stands for "n01.example.com" or the reverse. ST_INPUT where that could mean two hosts. */
 enum status fleet_table_expect(struct fleet_table *table, const char *const *names, size_t count,
                                struct err *e);
+
+/* The nodes and parts by the findings that they have, worst first. fleet_judge ends with it. */
+struct fleet;
+void fleet_table_rank(struct fleet_table *table, struct fleet *fleet);
+
+/* A figure's params, without versions and seeds; NULL if it has none. The caller owns it. */
+json_object *fleet_method_of(const struct metric *m);
+
 void fleet_table_free(struct fleet_table *table);

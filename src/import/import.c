@@ -1,5 +1,6 @@
 #include "import/import.h"
 
+#include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -8,6 +9,7 @@
 #include "import/logs/log.h"
 #include "import/nvsmi/xml.h"
 #include "import/superbench_records.h"
+#include "record/kept.h"
 #include "record/results.h"
 
 enum format { FORMAT_RECORDS, FORMAT_SUPERBENCH, FORMAT_LOG };
@@ -150,6 +152,8 @@ enum status import_file(const char *path, const struct import_request *request, 
     if (strcmp(path, "-") == 0)
         return import_stream(stdin, "standard input", request, e);
     FILE *in = fopen(path, "re");
+    if (!in && errno == ENOENT && request->one_of_many && kept_is_check(path))
+        return ST_OK;
     if (!in)
         return err_set(e, ST_INPUT, "%s: %m", path);
     import_stream(in, path, request, e);

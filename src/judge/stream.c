@@ -190,10 +190,19 @@ static void begin_stretch(struct stream *s, const char *node)
     judge_if_many(s);
 }
 
+/* Gives the name under which the record is judged. */
+static const char *name_node(const struct stream *s, json_object *record)
+{
+    const char *node = json_get_text(record, "node"), *run = json_get_text(record, "run");
+    if (s->sink->by_run && node && run)
+        json_set_format(record, "node", "%s %s", node, run);
+    return json_get_text(record, "node");
+}
+
 static enum status take_fresh(void *context, json_object *record, struct err *e)
 {
     struct stream *s = context;
-    const char *node = json_get_text(record, "node");
+    const char *node = name_node(s, record);
     if (!s->sink->keep(s->sink->context, record, true) || !node)
         return check_only(record, e);
     if (!s->current || strcmp(s->current->node, node) != 0)
@@ -250,7 +259,7 @@ static void add_spooled(struct stream *s, struct location *at, struct err *e)
 static enum status take_again(void *context, json_object *record, struct err *e)
 {
     struct stream *s = context;
-    const char *node = json_get_text(record, "node");
+    const char *node = name_node(s, record);
     if (node && (!s->current || strcmp(s->current->node, node) != 0)) {
         size_t found = map_get(&s->by_name, KEY(node));
         s->current = found == MAP_NONE ? NULL : &s->nodes[found];
@@ -312,11 +321,14 @@ enum status stream_judge(const struct stream_input *input, const struct judge_re
     struct stream s = {
         .input = input, .sink = sink, .request = *request, .spool = spool_new(SPOOL_IN_MEMORY)};
     s.request.history = history_new();
+    if (sink->by_run) /* Closed while it is empty, it joins no run to another. */
+        history_close(s.request.history);
     for (size_t i = 0; i < input->count && !err_failed(e); i++)
         read_file(&s, i, take_fresh, e);
     end_pass(&s, e);
     judge_again(&s, is_scattered, e);
-    history_close(s.request.history);
+    if (!sink->by_run)
+        history_close(s.request.history);
     judge_again(&s, shares_a_part, e);
     judge_again(&s, is_asked_for, e);
 

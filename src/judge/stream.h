@@ -31,6 +31,8 @@ struct stream_sink {
     void *context;
     /* take_verdict runs on another thread: never twice at once, but while `keep` runs. */
     bool concurrent;
+    /* Each run is judged by itself, as a node whose name is "NODE RUN". */
+    bool by_run;
 };
 
 enum status stream_judge(const struct stream_input *input, const struct judge_request *request,

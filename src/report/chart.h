@@ -40,6 +40,7 @@ struct chart {
     char *note;
     bool by_size;      /* x is in bytes, and not in seconds */
     bool by_step;      /* ... or in steps; with `by_size`, a count on the same scale */
+    bool by_date;      /* ... or in seconds since 1970 */
     double least_span; /* of y, so that noise does not look like a trend; 0 starts y at zero */
     double low, high;
     struct trace *traces;

@@ -4,6 +4,7 @@
 #include "catalog/xids.h"
 #include "cli/cli.h"
 #include "cli/run_options.h"
+#include "record/kept.h"
 #include "report/report.h"
 #include "report/text.h"
 
@@ -25,7 +26,8 @@ static const struct style {
 struct options {
     double since_s;
     int style, format;
-    const char *textfile;
+    const char *textfile, *keep;
+    uint64_t keep_bytes;
     bool strict;
     struct run_options run;
 };
@@ -54,6 +56,18 @@ static const struct opt option_table[] = {
      .offset = offsetof(struct options, textfile),
      .value_name = "FILE",
      .help = "Also write Prometheus metrics here, for node_exporter to collect"},
+    {.name = "keep",
+     .type = OPT_TEXT,
+     .offset = offsetof(struct options, keep),
+     .value_name = "DIR",
+     .help =
+         "Also store the check in DIR/NODE/, for 'assay history'; older ones there are thinned"},
+    {.name = "keep-size",
+     .type = OPT_BYTES,
+     .offset = offsetof(struct options, keep_bytes),
+     .fallback = "64M",
+     .min = 1 << 20,
+     .help = "The most that a node's kept checks may take"},
     {0},
 };
 
@@ -143,6 +157,27 @@ static void print_line(int style, const struct node_verdict *node)
     putchar('\n');
 }
 
+/* A check says something new if the boot, the parts or the findings have changed. Beside a
+ * failure, warnings that come and go are no news. */
+static void keep(const struct options *options, const struct run_result *result, struct err *e)
+{
+    const struct node_verdict *node = &result->verdict.nodes[0];
+    json_object *state = json_object_new_object();
+    json_set_text(state, "boot", json_get_text(json_get(node->newest->header, "boot"), "id"));
+    for (size_t i = 0; i < node->newest->part_count; i++) {
+        const struct part *part = &node->newest->parts[i];
+        json_set_text(state, part->name, text_or(part->uuid, part->kind));
+    }
+    for (const struct finding *f = node->findings; f && f < node->findings + node->finding_count;
+         f++)
+        if (node->grade != GRADE_FAIL || f->grade == GRADE_FAIL)
+            json_set_text(json_ensure_object(json_ensure_object(state, "findings"), f->check),
+                          f->part, grade_name(f->grade));
+    struct kept_check check = {result->results.records, state, node->grade == GRADE_FAIL};
+    kept_store(options->keep, options->keep_bytes, &check, e);
+    json_object_put(state);
+}
+
 static int present(const struct options *options, const struct run_result *result)
 {
     struct err e = {0};
@@ -154,6 +189,8 @@ static int present(const struct options *options, const struct run_result *resul
                      &e);
     if (options->textfile && !result->signal)
         report_write_file(options->textfile, "prometheus", &result->results, &result->verdict, &e);
+    if (options->keep && !result->signal)
+        keep(options, result, &e);
     if (err_failed(&e))
         cli_fail(&e);
     if (result->signal)

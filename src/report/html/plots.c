@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "base/units.h"
 #include "report/html/html.h"
 
@@ -102,6 +103,20 @@ static void draw_x_axis(FILE *out, const struct axis *x, bool by_step, double y)
     }
 }
 
+static void draw_dates(FILE *out, const struct axis *x, double y)
+{
+    double ticks[MOST_TICKS], day = 86400;
+    draw_line(out, "axis", LEFT, y, RIGHT, y);
+    size_t count = list_ticks(x, day * (floor((x->high - x->low) / day / 4) + 1), ticks);
+    for (size_t i = 0; i < count; i++) {
+        struct timestamp date = clock_timestamp(ticks[i]);
+        date.text[sizeof "2026-05-22" - 1] = '\0';
+        double at = place(x, ticks[i]);
+        draw_line(out, "axis", at, y, at, y + 4);
+        html_label(out, fmin(at, RIGHT - 22), y + 15, "middle", date.text, 10);
+    }
+}
+
 static void draw_spans(FILE *out, const struct chart *chart, const struct axis *x, double bottom)
 {
     for (size_t i = 0; i < chart->span_count; i++) {
@@ -191,7 +206,10 @@ void html_lines(FILE *out, const struct block *block)
     html_open_picture(out, block, BOTTOM + 20);
     draw_spans(out, chart, &x, BOTTOM);
     draw_y_axis(out, &y, chart->least_span);
-    draw_x_axis(out, &x, chart->by_step, BOTTOM);
+    if (chart->by_date)
+        draw_dates(out, &x, BOTTOM);
+    else
+        draw_x_axis(out, &x, chart->by_step, BOTTOM);
     for (const struct marker *r = chart->rules; r && r < chart->rules + chart->rule_count; r++)
         draw_line(out, r->is_limit ? "limit" : "guide", LEFT, place(&y, r->at), RIGHT,
                   place(&y, r->at));
