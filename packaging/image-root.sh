@@ -16,6 +16,7 @@ else
     "$scripts/unpack.sh" "$root" "${DEB_HOST_ARCH:-$(dpkg --print-architecture)}" "${packages[@]}"
     rm -rf "${root:?}"/usr/{share/{info,locale,man},lib/*/gconv,lib/locale}
     find "$root/usr/share/doc" -type f ! -name copyright -delete
+    find "$root" -type f -perm /6000 -delete # programs that set the user, which some packages bring
     # The system's own commands are not among the packages, so busybox is each of them.
     ${EMULATOR:+"$EMULATOR"} "$root"/lib*/ld-linux-*.so.? --library-path "$(echo "$root"/lib/*-linux-gnu)" \
         "$root/bin/busybox" --list | while read -r name; do

@@ -43,12 +43,15 @@ static json_object *summarise(const struct cluster_run *c, const struct fleet *f
     json_set_text(summary, "pattern", pattern_names[c->plan.options.pattern]);
     json_set(summary, "phases", json_object_get(c->facts));
     json_set(summary, "domains", json_object_get(c->domains));
-    host_lists_sort(&(struct host_lists_request){.names = c->names,
-                                                 .nodes = nodes,
-                                                 .count = c->count,
-                                                 .strict = c->request->strict,
-                                                 .scheduler = HOST_LISTS_SLURM},
-                    summary);
+    host_lists_sort(
+        &(struct host_lists_request){.names = c->names,
+                                     .nodes = nodes,
+                                     .count = c->count,
+                                     .strict = c->request->strict,
+                                     .scheduler = c->launcher.kind == LAUNCHER_KUBERNETES
+                                                      ? HOST_LISTS_KUBERNETES
+                                                      : HOST_LISTS_SLURM},
+        summary);
     free(nodes);
     return summary;
 }

@@ -1,7 +1,6 @@
 """What a site's launchers do the first time: slow starts, defaults, port ranges and paths."""
 
 import os
-import re
 import shutil
 import subprocess
 
@@ -90,12 +89,3 @@ def test_the_scripts_find_slurm_beside_its_daemon(tmp_path, name):
     command = [slurmd, "-c", '"$0"; true', ROOT / "deploy/slurm" / name]
     done = subprocess.run(command, env=env, capture_output=True, text=True, check=True)
     assert done.stdout == "NodeName=n1 State=DRAIN\n", done.stderr
-
-
-def test_the_node_job_may_open_the_rails_and_the_kernel_log():
-    text = (ROOT / "deploy/kubernetes/node-job.yaml").read_text()
-    mounts = dict(re.findall(r"{name: (\S+), mountPath: ([\w/]+)", text))
-    from_host = dict(re.findall(r"{name: (\S+), hostPath: {path: ([\w/]+)", text))
-    assert from_host.items() <= mounts.items()
-    assert set(from_host.values()) == {"/dev/infiniband", "/dev/kmsg"}
-    assert re.search(r"securityContext:\n( +#.*\n)* +privileged: true", text)

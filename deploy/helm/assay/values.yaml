@@ -48,7 +48,7 @@ sdc:
   schedule: "0 3 * * *"
   # For a node to become idle, and for the run.
   deadlineSeconds: 43200
-  args: [] # of `assay run sdc`
+  args: [--set, sdc.seconds=30m] # of `assay run sdc`
   # Below every job's, and below the -10 at which the cluster autoscaler would keep or add a node.
   priority: -1000
 
