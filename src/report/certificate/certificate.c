@@ -297,13 +297,14 @@ static struct reading *join_readings(const struct certificate *c, size_t *joined
         for (size_t i = 0; i < m->reading_count; i++) {
             const struct reading *one = &m->readings[i];
             size_t at = map_get_or_set(&index, KEY(one->label, one->unit), count);
-            if (at == count)
-                *APPEND(all, count) = *one;
-            range_join(&all[at].values, one->values);
-            range_join(&all[at].min, one->min);
-            range_join(&all[at].max, one->max);
-            all[at].grade = MAX(all[at].grade, one->grade);
-            all[at].nodes++;
+            struct reading *sum = at < count ? &all[at] : APPEND(all, count);
+            if (!sum->nodes)
+                *sum = *one;
+            range_join(&sum->values, one->values);
+            range_join(&sum->min, one->min);
+            range_join(&sum->max, one->max);
+            sum->grade = MAX(sum->grade, one->grade);
+            sum->nodes++;
         }
     map_free(&index);
     *joined = count;
@@ -312,7 +313,7 @@ static struct reading *join_readings(const struct certificate *c, size_t *joined
 
 static int weight_of(const struct reading *reading)
 {
-    return reading->grade >= GRADE_WARN ? 3 : reading->glance ? 2 : reading->grade == GRADE_PASS;
+    return (int)(2 * MAX(reading->grade, GRADE_PASS)) + reading->glance;
 }
 
 /* Where room is short, those that missed a limit are kept, and then those for a glance. */
@@ -329,7 +330,7 @@ static void add_figures(struct document *document, const struct reading *all, si
         document, NULL,
         TITLES("Metric", ">Nodes", ">Lowest", ">Highest", "Unit", ">Limit", "Grade"));
     bool *shown = xcalloc(count, sizeof *shown);
-    for (int weight = 3; weight >= 0; weight--)
+    for (int weight = 2 * GRADE_FAIL + 1; weight >= 0; weight--)
         for (size_t i = 0; i < count && most; i++)
             if (weight_of(&all[i]) == weight) {
                 shown[i] = true;
