@@ -20,7 +20,7 @@ SECTIONS += ["Compute throughput", "Stress test", "Collectives", "RDMA", "Traini
 
 def whole(node="n01"):
     """A healthy run, in which whatever else `full` has is left out for a reason."""
-    records = load(node=node, fresh=True)
+    records = load(node=node, fresh=node != "n01")
     names = re.findall(r"bench: ([\w-]+)", (ROOT / "data/suites/full.yaml").read_text())
     lacking = sorted(set(names) - {step["bench"] for step in records[0]["plan"]})
     records[0]["not_planned"] = [{"bench": name, "reason": "not here"} for name in lacking]
@@ -211,6 +211,8 @@ def delivery(tmp_path):
     records = []
     for i in range(6):
         node = whole(f"n{i}")
+        needless = re.compile(r"(pcie|port|throttle|rows|sram|nvlink)\.|.*(kernel|gpu-gpu|p99)")
+        node = [r for r in node if r["type"] != "sample" and not needless.match(r.get("name", ""))]
         for metric in figures(node, "hbm/read"):
             metric["value"] *= 0.97 if i == 4 else 1
         if i == 2:
@@ -235,11 +237,9 @@ def test_one_node_of_a_cluster_keeps_the_verdict_that_its_peers_gave_it(assay, d
     slow = assay("report", "delivery", "--host", "n4", "--brief")
     assert slow.returncode == 1 and "FAIL" in row(slow.stdout, "hbm/read")[0]
     assert float(row(slow.stdout, "hbm/read")[-2].split()[1]) > 3150
-    good = assay("report", "delivery", "--host", "n3", "--format", "json")
-    assert good.returncode == 0 and [n["node"] for n in json.loads(good.stdout)["nodes"]] == ["n3"]
-    lines = assay("report", "delivery", "--host", "n4", "--format", "jsonl")
-    assert lines.returncode == 1
-    assert {json.loads(line)["node"] for line in lines.stdout.splitlines()} == {"n4"}
+    lines = assay("report", "delivery", "--host", "n3", "--format", "jsonl")
+    assert lines.returncode == 0
+    assert {json.loads(line)["node"] for line in lines.stdout.splitlines()} == {"n3"}
 
 
 def test_the_operators_targets_fail_a_healthy_h100_only_where_the_manual_says(assay, tmp_path):

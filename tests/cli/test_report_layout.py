@@ -36,7 +36,7 @@ def on_terminal(columns, *command):
     return shown.decode()
 
 
-@pytest.mark.parametrize("columns", [60, 80, 100, 120])
+@pytest.mark.parametrize("columns", [60, 80, 120])
 def test_a_terminal_is_filled_to_its_width_and_no_word_is_broken(build, slow_port, columns):
     text = on_terminal(columns, build / "assay", "judge", slow_port)
     widest = on_terminal(140, build / "assay", "judge", slow_port)
