@@ -298,6 +298,21 @@ static void keep_figures(struct fleet_table *table, struct fleet_node *host,
     }
 }
 
+/* Of a port's record only what names it, which belongs to the table; NULL for other parts. */
+static json_object *port_record(struct fleet_table *table, json_object *part)
+{
+    const char *device = json_get_text(part, "device");
+    if (!device)
+        return NULL;
+    table->ports = table->ports ? table->ports : json_object_new_object();
+    char *key = xformat("%s:%g", device, json_get_number(part, "port"));
+    json_object *record = json_ensure_object(table->ports, key);
+    json_set_text(record, "device", device);
+    json_set_number(record, "port", json_get_number(part, "port"));
+    free(key);
+    return record;
+}
+
 static void keep_parts(struct fleet_table *table, struct fleet_node *host, const struct run *run)
 {
     for (size_t i = 0; i < run->part_count; i++) {
@@ -305,7 +320,7 @@ static void keep_parts(struct fleet_table *table, struct fleet_node *host, const
             continue;
         struct part *part = APPEND(host->run.parts, host->run.part_count);
         *part = run->parts[i];
-        part->json = NULL;
+        part->json = port_record(table, part->json);
         part->state = (struct part_state){0};
         const char **texts[] = {&part->name,   &part->kind,     &part->model,
                                 &part->pci,    &part->pci_id,   &part->uuid,

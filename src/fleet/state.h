@@ -96,6 +96,7 @@ struct fleet_table {
     const struct judge_request *request;
     bool with_noise;
     struct lh_table *texts;
+    json_object *ports; /* the records that stand for ports, shared by all nodes; or NULL */
     struct fleet_node **hosts;
     struct metric_key *metric_keys;
     struct metric_location *locations;

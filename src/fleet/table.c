@@ -24,6 +24,7 @@ void fleet_table_free(struct fleet_table *table)
         free(arrays[i]);
     if (table->texts)
         lh_table_free(table->texts);
+    json_object_put(table->ports);
     free(table);
 }
 

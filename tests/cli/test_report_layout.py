@@ -51,6 +51,11 @@ def test_an_adapter_has_its_own_name(assay, slow_port, form):
     assert "rdma/write_bw on nic2 (mlx5_4)" in text and "nic7 (mlx5_14)" in text
 
 
+def test_a_fleet_has_that_name_too(assay, slow_port):
+    text = assay("fleet", slow_port, "--format", "html").stdout
+    assert "n01 nic2 (mlx5_4)" in text and "<td>nic2 (mlx5_4)</td>" in text
+
+
 def test_a_comparison_can_be_a_page(assay, slow_port, tmp_path):
     assay("compare", write(load(), tmp_path / "before"), slow_port, "-o", "page.html")
     assert "<h2><span>Regressions" in (tmp_path / "page.html").read_text()

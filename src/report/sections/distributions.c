@@ -131,8 +131,10 @@ static void add_actions(struct document *document, const struct fleet *fleet)
             &index, KEY(grade_name(worst->grade), text_or(worst->action, "")), count);
         struct action *action = number < count ? &actions[number] : APPEND(actions, count);
         action->worst = action->worst ? action->worst : worst;
+        char *label = part_label(worst->identity, worst->part);
         if (action->count++ < PARTS_AN_ACTION)
-            text_join(&action->parts, ", ", "%s %s", fleet->parts[i].node->node->name, worst->part);
+            text_join(&action->parts, ", ", "%s %s", fleet->parts[i].node->node->name, label);
+        free(label);
     }
     if (count > 0)
         document_add(document, BLOCK_HEADING, "What to do");
