@@ -124,6 +124,7 @@ static void add_findings(json_object *families, const struct node_verdict *node)
 {
     json_object *totals = family(families, "assay_findings", "Findings by status.");
     json_object *each = family(families, "assay_finding", "Findings by status, check and part.");
+    json_object *info = family(families, "assay_finding_info", "A finding's cause and action.");
     for (enum grade grade = GRADE_WARN; grade <= GRADE_FAIL; grade++)
         count_sample(totals, node, LABELS("status", grade_name(grade)), 0);
     for (size_t i = 0; i < node->finding_count; i++) {
@@ -134,6 +135,13 @@ static void add_findings(json_object *families, const struct node_verdict *node)
                      LABELS("status", status, "check", finding->check, "part", finding->part,
                             "peer", finding->peer),
                      1);
+        /* The message is left out: it holds readings, so each check would begin a new series. */
+        set_sample(info, node,
+                   LABELS("status", status, "check", finding->check, "part", finding->part, "peer",
+                          finding->peer, "serial",
+                          finding->identity ? finding->identity->serial : NULL, "cause",
+                          finding->cause, "action", finding->action),
+                   1);
     }
 }
 

@@ -60,3 +60,16 @@ preflight:
 
 metrics:
   port: 9410
+  # These two need the Prometheus Operator. `labels` are those by which your Prometheus selects
+  # them: for kube-prometheus-stack, {release: NAME}.
+  podMonitor:
+    enabled: false
+    labels: {}
+  rules:
+    enabled: false
+    labels: {}
+    sdcOverdueDays: 7
+  # A ConfigMap for Grafana's sidecar. The dashboard needs the rules.
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}

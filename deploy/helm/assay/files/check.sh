@@ -46,6 +46,10 @@ decide() {
 }
 
 renew_metrics() {
+    case $verdict in "True CheckFailed "*) stands=1 ;; *) stands=0 ;; esac
+    printf '%s\n' '# HELP assay_failure_stands 1 from a failed check until one clears it.' \
+        '# TYPE assay_failure_stands gauge' \
+        "assay_failure_stands{node=\"$ASSAY_NODE_NAME\"} $stands" >>"$SHARED/check.prom"
     sdc=$STATE/sdc/failed/metrics
     [ -e "$sdc" ] || sdc=$STATE/sdc/latest/metrics
     [ ! -e "$sdc" ] || sed -E 's/^(# [A-Z]+ )?assay_/&sdc_/' "$sdc" >>"$SHARED/check.prom"
