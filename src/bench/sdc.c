@@ -43,16 +43,26 @@ struct session {
     json_object *context; /* once it has ended; may be NULL */
 };
 
-static json_object *method(const struct session *s)
+/* Those that carried the load. Without the library, a GPU that needs it gets a lighter test. */
+static const char *kernels_of(const struct session *s)
 {
     const struct sdc_tests *t = &s->sdc.tests;
+    const char *own = s->options->units ? NULL : gemm_path_names[GEMM_PORTABLE];
+    for (const struct sdc_test *test = t->tests; test < t->tests + t->count; test++) {
+        if (test->family == SDC_VENDOR)
+            return gemm_library_names[GEMM_VENDOR];
+        own = test->family == SDC_PRODUCT ? gemm_path_names[test->products.work.path] : own;
+    }
+    return own;
+}
+
+static json_object *method(const struct session *s)
+{
     json_object *params = json_object_new_object();
     json_set_number(params, "seconds", s->options->seconds);
-    json_set_text(params, "units", s->options->units ? s->options->units : "all");
+    json_set_text(params, "units", s->options->units ? s->options->units : OPT_ALL);
     json_set_number(params, "length", s->options->length_s);
-    for (const struct sdc_test *test = t->tests; test < t->tests + t->count; test++)
-        if (test->family == SDC_PRODUCT)
-            json_set_text(params, "kernels", gemm_path_names[test->products.work.path]);
+    json_set_text(params, "kernels", kernels_of(s));
     return params;
 }
 
@@ -68,8 +78,9 @@ static void report_unit(struct job *job, const struct sdc_tests *t, const struct
     }
     char *name = xformat("verified.%s", first->unit);
     bool bytes = first->family == SDC_PIPE && first->kind == PIPE_SHARED;
-    job_metric(
-        job, (struct metric){.name = name, .value = verified / 1e9, .unit = bytes ? "GB" : "Gop"});
+    job_metric(job, (struct metric){.name = name,
+                                    .value = verified / 1e9,
+                                    .unit = bytes ? "GB" : "G operations"});
     free(name);
 }
 
@@ -114,7 +125,7 @@ static void report(struct job *job, void *state)
         operations += test->family == SDC_PIPE && test->kind == PIPE_SHARED ? 0 : test->verified;
     job_metric(job, (struct metric){.name = "verified",
                                     .value = operations / 1e12,
-                                    .unit = "Top",
+                                    .unit = "T operations",
                                     .params = method(s),
                                     .context = json_object_get(s->context)});
     job_metric(job, (struct metric){

@@ -164,3 +164,4 @@ def test_an_amd_gpu_is_searched_with_its_pipes_and_its_library(assay, tmp_path):
     records = bench(assay, node, "sdc", "--seconds=1ms", "--length=1us", "--units=int32,*bf16")
     units = {m["name"] for m in metrics(records, "sdc") if "." in m["name"] and m["value"] > 0}
     assert units == {"verified.int32", "verified.bf16", "verified.vendor.bf16"}
+    assert metrics(records, "sdc")[0]["params"]["kernels"] == "vendor"

@@ -237,7 +237,7 @@ enum status sdc_run(struct sdc *sdc, uint64_t seed, double seconds, struct sdc_f
                     struct err *e)
 {
     *fault = (struct sdc_fault){0};
-    if (err_failed(e))
+    if (err_failed(e) || !sdc->tests.count)
         return e->status;
     sdc->exposure = (struct sdc_exposure){0};
     for (size_t i = 0; i < sdc->tests.count; i++)

@@ -6,6 +6,7 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
+#include "device/code.h"
 
 #define TYPICAL_CLOCK_HZ 2e9
 #define MOST_PRODUCTS 64
@@ -110,6 +111,8 @@ static struct sdc_test own_products(const struct sdc_tests *t, enum dtype dtype,
 /* A library that is missing, or lacks the type, leaves the unit to Assay's own kernels. */
 static void add_vendor_products(struct sdc_tests *t, enum dtype dtype, struct err *e)
 {
+    if (code_lacks_blas(t->pipes.info->backend))
+        return;
     struct sdc_test test = new_test(SDC_VENDOR, (int)dtype);
     test.heavy = true;
     struct gemm_problem *p = &test.products.work.problem;
