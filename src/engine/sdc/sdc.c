@@ -13,8 +13,9 @@
 #define STEP_PERIOD_S 0.05
 #define CHECKPOINT_EVERY_S 1.0
 #define SENSOR_EVERY_S 0.02
-/* A reading of power is a mean over the last tenth of a second, and is renewed as often. */
-#define SENSOR_LAG_S 0.2
+/* The count of energy is renewed about ten times a second. */
+#define ENERGY_LAG_S 0.2
+#define SHORTEST_METERED_S 0.5
 #define MOST_DIGESTS 4096 /* of a cycle, which has about a thousand trials */
 #define PLACEMENT_TRIES 3
 
@@ -23,7 +24,9 @@ struct search {
     struct sdc_fault *fault;
     double seconds;
     double start_s; /* moved on by the time spent waiting for others */
-    double sensed_s, steady_since_s, checkpoint_s;
+    double sensed_s, checkpoint_s;
+    /* When to read the energy, and then when it was read; infinity outside a steady load. */
+    double metered_from_s, energy_j;
     uint64_t enqueued, checked;
 
     uint64_t first_seed; /* of this cycle */
@@ -46,6 +49,18 @@ static void add_reading(struct sdc_mean *mean, double value, double weight)
     mean->weight += weight;
 }
 
+/* Power swings by half within a rotation, and its samples can fall in step with that. So the mean
+ * comes from the energy. */
+static void end_steady_load(struct search *s)
+{
+    double span_s = elapsed_s(s) - s->metered_from_s;
+    if (span_s >= SHORTEST_METERED_S) {
+        double used_j = telemetry_read(s->sdc->job->telemetry, GAUGE_ENERGY_J).value - s->energy_j;
+        add_reading(&s->sdc->exposure.power_w, used_j > 0 ? used_j / span_s : NAN, span_s);
+    }
+    s->metered_from_s = INFINITY;
+}
+
 static void observe(struct search *s)
 {
     struct sdc_exposure *x = &s->sdc->exposure;
@@ -53,10 +68,12 @@ static void observe(struct search *s)
     if (span_s < SENSOR_EVERY_S && s->sensed_s)
         return;
     s->sensed_s = now_s;
-    struct sensors now = telemetry_sensors(s->sdc->job->telemetry);
-    add_reading(&x->temperature_c, now.temperature_c, span_s);
-    if (now_s > s->steady_since_s + SENSOR_LAG_S)
-        add_reading(&x->power_w, now.power_w, span_s);
+    struct telemetry *telemetry = s->sdc->job->telemetry;
+    add_reading(&x->temperature_c, telemetry_read(telemetry, GAUGE_TEMPERATURE_C).value, span_s);
+    if (now_s >= s->metered_from_s && isnan(s->energy_j)) {
+        s->energy_j = telemetry_read(telemetry, GAUGE_ENERGY_J).value;
+        s->metered_from_s = now_s;
+    }
     if (s->sdc->report && now_s >= s->checkpoint_s) {
         job_checkpoint(s->sdc->job, s->sdc->report, s->sdc);
         s->checkpoint_s = now_s + CHECKPOINT_EVERY_S;
@@ -116,7 +133,7 @@ static void learn_paths(struct search *s, struct err *e)
 /* The rest ends by the time of day, so that all GPUs of a node take up their load together. */
 static void step_power(struct search *s, struct err *e)
 {
-    s->steady_since_s = INFINITY;
+    end_steady_load(s);
     drain(s, e);
     clock_sleep_s(STEP_PERIOD_S - fmod(clock_unix_s(), STEP_PERIOD_S));
     s->sdc->exposure.power_steps++;
@@ -142,13 +159,15 @@ static void load(struct search *s, double cycle_s, double until_s, struct err *e
     struct sdc_tests *t = &s->sdc->tests;
     bool steps = cycle_s >= SHORTEST_WITH_STEPS_S && part_is_gpu(s->sdc->job->part->name);
     s->position = s->own.count = 0;
-    s->steady_since_s = elapsed_s(s);
+    s->metered_from_s = elapsed_s(s) + ENERGY_LAG_S;
+    s->energy_j = NAN;
     while (elapsed_s(s) < until_s && !err_failed(e)) {
         if (steps && elapsed_s(s) > until_s - STEPS_SHARE * cycle_s &&
             t->tests[s->position % t->count].heavy)
             step_power(s, e);
         rotate(s, e);
     }
+    end_steady_load(s);
     drain(s, e);
     for (size_t most = s->position + PLACEMENT_TRIES * t->count;
          find_untested(t) && s->position < most && !err_failed(e); drain(s, e))
@@ -247,7 +266,7 @@ enum status sdc_run(struct sdc *sdc, uint64_t seed, double seconds, struct sdc_f
                        .fault = fault,
                        .seconds = seconds,
                        .start_s = clock_now_s(),
-                       .steady_since_s = INFINITY,
+                       .metered_from_s = INFINITY,
                        .first_seed = seed,
                        .own.digests = xcalloc(MOST_DIGESTS, sizeof(uint64_t))};
     learn_paths(&s, e);
