@@ -3,7 +3,18 @@
 import json
 import math
 
-IDENTITY = ("pci", "pci_id", "model", "uuid", "serial", "firmware", "board", "slot", "memory_bytes")
+IDENTITY = (
+    "pci",
+    "pci_id",
+    "model",
+    "uuid",
+    "serial",
+    "firmware",
+    "inforom",
+    "board",
+    "slot",
+    "memory_bytes",
+)
 # How far a figure may move between two looks at a resting GPU. All the others must be equal.
 DRIFT = {"temperature": 5, "memory_temperature": 5, "power": 100, "pcie.replays": 10}
 # A GPU rests or wakes as programs open it, so these need only be there.

@@ -18,8 +18,7 @@ struct spool {
     int failure; /* an errno */
 };
 
-/* /tmp is often held in memory. */
-static const char *folder(void)
+const char *spool_folder(void)
 {
     const char *chosen = getenv("TMPDIR");
     return chosen && *chosen ? chosen : access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
@@ -27,7 +26,7 @@ static const char *folder(void)
 
 static int open_nameless(void)
 {
-    char *path = xformat("%s/assay-XXXXXX", folder());
+    char *path = xformat("%s/assay-XXXXXX", spool_folder());
     int descriptor = mkostemp(path, O_CLOEXEC);
     if (descriptor >= 0)
         unlink(path);
@@ -97,8 +96,8 @@ enum status spool_check(struct spool *spool, struct err *e)
     fflush(spool->file);
     if (!spool->failure)
         return ST_OK;
-    return err_set(e, ST_SYSTEM, "cannot keep a temporary file in %s: %s; set TMPDIR", folder(),
-                   strerror(spool->failure));
+    return err_set(e, ST_SYSTEM, "cannot keep a temporary file in %s: %s; set TMPDIR",
+                   spool_folder(), strerror(spool->failure));
 }
 
 struct reading {

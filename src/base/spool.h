@@ -15,6 +15,9 @@ struct spool_extent {
 
 #define SPOOL_IN_MEMORY ((size_t)16 << 20)
 
+/* TMPDIR, or else /var/tmp, since /tmp is often held in memory. */
+const char *spool_folder(void);
+
 struct spool *spool_new(size_t most_in_memory);
 void spool_free(struct spool *spool);
 

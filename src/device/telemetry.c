@@ -52,6 +52,7 @@ void gpu_identity_describe(const struct gpu_identity *gpu, json_object *record)
     json_set_text(record, "uuid", gpu->uuid);
     json_set_text(record, "serial", gpu->serial);
     json_set_text(record, "firmware", gpu->firmware);
+    json_set_text(record, "inforom", gpu->inforom);
     json_set_text(record, "board", gpu->board);
     json_set_text(record, "partition", gpu->partition);
     json_set_number(record, "slot", gpu->slot < 0 ? NAN : gpu->slot);

@@ -197,7 +197,7 @@ int fault_watch_next(struct fault_watch *watch);
 
 struct gpu_identity {
     char pci[16], pci_id[10], uuid[96], model[96];
-    char serial[32], firmware[32], board[80];
+    char serial[32], firmware[32], inforom[32], board[80];
     char partition[24]; /* "SPX/NPS1"; empty where the card has no such modes */
     int slot;           /* the number printed on the baseboard; -1 if unknown */
     /* Its NVLink domain, where that can span nodes; else the UUID is empty. */

@@ -71,7 +71,7 @@ struct trend_date trend_date(double unix_s); /* "2026-05-22" */
 /* Its serial number, else its UUID, else its name. */
 const char *trend_label(const struct part *part);
 
-#define TREND_FLOOR "1%"
+#define TREND_FLOOR 0.01 /* the default of `assay history` */
 
 struct trend_request {
     struct judge_request judging;

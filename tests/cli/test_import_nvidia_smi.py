@@ -63,6 +63,8 @@ def test_the_text_the_xml_and_the_run_of_one_real_card_agree(assay, text, xml):
     live = machine_file("h200-vm/quick.jsonl").read_text()
     # That run was made before these were read.
     dumps = [re.sub(r'.*"name":"(repair\.|memory_unrepairable).*\n', "", dump) for dump in dumps]
+    dumps, counts = zip(*(re.subn(r'"inforom":"G5[\d.]+",', "", d) for d in dumps), strict=True)
+    assert counts == (1, 1)
     assert_agreement(*dumps, live)
     with pytest.raises(AssertionError, match="pcie.width"):
         assert_agreement(*dumps, re.sub('(pcie.width.*"value":)16', r"\g<1>8", live))

@@ -47,6 +47,7 @@ TEXTS = {
     "name": "product_name",
     "serial": "serial",
     "vbios": "vbios_version",
+    "inforom": "inforom_version/img_version",
     "board": "board_part_number",
 }
 NUMBERS = {

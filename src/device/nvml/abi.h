@@ -202,6 +202,7 @@ typedef struct {
     X(DeviceGetName, false, (nv_device, char *, unsigned)) \
     X(DeviceGetSerial, false, (nv_device, char *, unsigned)) \
     X(DeviceGetVbiosVersion, false, (nv_device, char *, unsigned)) \
+    X(DeviceGetInforomImageVersion, false, (nv_device, char *, unsigned)) \
     X(DeviceGetBoardPartNumber, false, (nv_device, char *, unsigned)) \
     X(DeviceGetModuleId, true, (nv_device, unsigned *)) \
     X(DeviceGetFieldValues, false, (nv_device, int, nv_field *)) \

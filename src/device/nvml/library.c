@@ -58,6 +58,7 @@ static nv_status identify(unsigned index, struct gpu_identity *out)
     read_text(nvml.DeviceGetName, gpu, out->model, sizeof(out->model));
     read_text(nvml.DeviceGetSerial, gpu, out->serial, sizeof(out->serial));
     read_text(nvml.DeviceGetVbiosVersion, gpu, out->firmware, sizeof(out->firmware));
+    read_text(nvml.DeviceGetInforomImageVersion, gpu, out->inforom, sizeof(out->inforom));
     read_text(nvml.DeviceGetBoardPartNumber, gpu, out->board, sizeof(out->board));
     unsigned slot;
     if (NVML_TRY(DeviceGetModuleId, gpu, &slot) == NV_SUCCESS)

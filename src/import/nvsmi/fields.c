@@ -17,6 +17,7 @@ enum field {
     UUID,
     SERIAL,
     FIRMWARE,
+    INFOROM,
     BOARD,
     SLOT,
     DEVICE_ID,
@@ -62,6 +63,7 @@ static const struct row {
     {UUID, "uuid", "GPU UUID"},
     {SERIAL, "serial", "Serial Number"},
     {FIRMWARE, "vbios_version", NULL},
+    {INFOROM, "inforom_version/img_version", "Inforom Version/Image Version"},
     {BOARD, "board_part_number", NULL},
     {SLOT, "platformInfo/module_id", NULL},
     {SLOT, "gpu_module_id", "Module ID"},
@@ -446,6 +448,7 @@ void nvsmi_gpu_identify(struct nvsmi_gpu *gpu)
     struct gpu_identity *out = &gpu->identity;
     copy_field(out->model, sizeof out->model, gpu, MODEL);
     copy_field(out->firmware, sizeof out->firmware, gpu, FIRMWARE);
+    copy_field(out->inforom, sizeof out->inforom, gpu, INFOROM);
     copy_field(out->board, sizeof out->board, gpu, BOARD);
     /* People blank these out before they send a report, and all their cards are not one card. */
     const char *uuid = text_or(text_of(gpu, UUID), ""), *serial = text_or(text_of(gpu, SERIAL), "");

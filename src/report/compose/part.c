@@ -11,9 +11,10 @@ static void add_identity(struct document *document, const struct part_report *pa
         const char *key, *title;
     } members[] = {
         {"model", "Model"},       {"serial", "Serial"},     {"uuid", "UUID"},
-        {"board", "Part number"}, {"firmware", "Firmware"}, {"pci", "PCI address"},
-        {"pci_id", "PCI ID"},     {"slot", "Slot"},         {"missing", "Missing"},
-        {"unusable", "Unusable"}, {"busy", "Busy"},         {"hidden", "Hidden"},
+        {"board", "Part number"}, {"firmware", "Firmware"}, {"inforom", "InfoROM"},
+        {"pci", "PCI address"},   {"pci_id", "PCI ID"},     {"slot", "Slot"},
+        {"missing", "Missing"},   {"unusable", "Unusable"}, {"busy", "Busy"},
+        {"hidden", "Hidden"},
     };
     document_add(document, BLOCK_HEADING, "The part");
     struct block *fields = document_add(document, BLOCK_FIELDS, NULL);
@@ -29,6 +30,8 @@ static void add_identity(struct document *document, const struct part_report *pa
     char *place = xformat("%s, as %s", part_report->node.name, part_report->part->name);
     block_field(fields, "Node", CELL_TEXT, place);
     free(place);
+    const struct part *host = node_find_part(part_report->whole, NODE_PART);
+    block_field(fields, "Chassis serial", CELL_TEXT, host ? host->serial : NULL);
 }
 
 /* The part's reading beside those of its kind on the node, which rules the node out as the cause.
