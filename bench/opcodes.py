@@ -32,9 +32,12 @@ def profile(assay: str, pipes: str) -> list[str]:
         bench += ["--length=20us", "--launches=1", "--timeout=10m"]
         done = subprocess.run([*ncu, *bench], capture_output=True, text=True, check=False)
         table = log.read_text() if log.exists() else ""
-    if done.returncode != 0:
+    rows = [line for line in table.splitlines() if line.startswith('"')]
+    if not rows:
         sys.exit(f"ncu exited with {done.returncode}:\n{table}{done.stdout}{done.stderr}")
-    return [line for line in table.splitlines() if line.startswith('"')]
+    if done.returncode != 0:
+        print(done.stdout.partition("\n")[0], file=sys.stderr)  # the verdict
+    return rows
 
 
 def executed(table: list[str]) -> dict[str, set[str]]:

@@ -142,7 +142,7 @@ static void report_verified(const struct session *s, struct pipes_result *r)
     char *note = xformat("the GPU ran it on only %zu of %d SMs", r->reached, info->units);
     job_metric(s->job, (struct metric){.name = name,
                                        .value = pipes_round_work(info, r->kind, r->path) * rounds *
-                                                info->units,
+                                                info->units * 1e-9,
                                        .unit = "Gop",
                                        .digest = digest,
                                        .note = r->reached < (size_t)info->units ? note : NULL,

@@ -40,6 +40,13 @@ def test_host_runs_each_vector_pipe(on_host):
     assert all(run.metrics[name]["unjudged"] for name in VECTOR_PIPES)
 
 
+def test_every_launch_counts_as_verified(on_posed_gpus):
+    """Four SMs of four words, seven operations each: two rounds, a warm-up and one launch."""
+    metric = on_posed_gpus("--pipes", "fp32_extremes", *SHORT).metrics["verified.fp32_extremes"]
+    rounds = 2 + 2 * metric["params"]["rounds"]
+    assert (metric["value"], metric["unit"]) == (pytest.approx(4 * 4 * 7 * rounds / 1e9), "Gop")
+
+
 def test_the_seed_alone_decides_the_digest(on_host):
     digests = [on_host("--pipes", "fp32", "--seed", s).metrics["fp32"]["digest"] for s in (1, 1, 2)]
     assert digests[0] == digests[1] != digests[2]

@@ -8,14 +8,15 @@
 static const double modest_gpu[PIPE_COUNT] = {4, 128, 128, 16, 128, 4, 256, 512, 512, 1024, 1024};
 static const double modest_core[PIPE_COUNT] = {2, 2, 1, 0.05, 4};
 
-/* The cycles of one round of a pipe that is not timed: on an H100, and about so on a CPU core. */
+/* The cycles of one round of a pipe that is not timed, by bench/pipes_kernels on an H200. They size
+ * the work on every device. */
 static const double round_cycles[PIPE_COUNT] = {
-    [PIPE_FP64_EXTREMES] = 2500, [PIPE_FP32_EXTREMES] = 1500, [PIPE_LOGIC] = 600,
-    [PIPE_COMPARE] = 1000,       [PIPE_CONVERT] = 1400,       [PIPE_HALF] = 2000,
-    [PIPE_CALL] = 900,           [PIPE_LOCAL] = 1500,         [PIPE_UNIFORM] = 200,
-    [PIPE_CONSTANT] = 800,       [PIPE_REGISTERS] = 1000,     [PIPE_ATOMIC] = 25000,
-    [PIPE_GLOBAL] = 5000,        [PIPE_WARP] = 800,           [PIPE_BARRIER] = 1500,
-    [PIPE_MATRIX] = 1000,        [PIPE_BULK] = 15000,         [PIPE_CLUSTER] = 8000,
+    [PIPE_FP64_EXTREMES] = 2100, [PIPE_FP32_EXTREMES] = 2300, [PIPE_LOGIC] = 640,
+    [PIPE_COMPARE] = 1470,       [PIPE_CONVERT] = 1430,       [PIPE_HALF] = 3100,
+    [PIPE_CALL] = 1460,          [PIPE_LOCAL] = 1900,         [PIPE_UNIFORM] = 210,
+    [PIPE_CONSTANT] = 210,       [PIPE_REGISTERS] = 1010,     [PIPE_ATOMIC] = 6400,
+    [PIPE_GLOBAL] = 3700,        [PIPE_WARP] = 840,           [PIPE_BARRIER] = 1570,
+    [PIPE_MATRIX] = 840,         [PIPE_BULK] = 8700,          [PIPE_CLUSTER] = 6400,
 };
 
 enum dtype pipes_dtype(enum pipe_kind kind)
