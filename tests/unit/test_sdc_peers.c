@@ -30,17 +30,36 @@ static struct sdc_dispute dispute_of(struct node *node, size_t device)
     return sdc_find_dispute(&own, peers, count);
 }
 
-static void devices_of_any_speed_confirm_what_another_has_done_too(void **state)
+static void devices_of_any_speed_confirm_what_enough_have_done(void **state)
 {
     (void)state;
     for (uint64_t seed = 0; seed < 200; seed++) {
         struct node node = healthy(seed, 1 + seed % MOST_DEVICES);
-        size_t furthest = 0;
-        for (size_t i = 1; i < node.count; i++)
-            furthest = node.done[i] > furthest ? node.done[i] : furthest;
+        size_t shared = 0;
+        for (size_t trial = 0; trial < node.done[0]; trial++) {
+            size_t devices = 0;
+            for (size_t i = 0; i < node.count; i++)
+                devices += trial < node.done[i];
+            shared += devices >= (node.count > 2 ? 3 : 2);
+        }
         struct sdc_dispute dispute = dispute_of(&node, 0);
         assert_false(dispute.found);
-        assert_int_equal(dispute.compared, furthest < node.done[0] ? furthest : node.done[0]);
+        assert_int_equal(dispute.compared, shared);
+    }
+}
+
+/* The first goes wrong at any time, and a second early enough to be outvoted. */
+static void no_healthy_device_is_blamed_for_being_as_fast_as_bad_ones(void **state)
+{
+    (void)state;
+    for (uint64_t seed = 0; seed < 2000; seed++) {
+        struct node node = healthy(seed, 3 + seed % (MOST_DEVICES - 2));
+        size_t bad = node.count > 3 ? 2 : 1;
+        for (size_t i = 0; i < bad; i++)
+            for (size_t trial = mix64(seed + i) % (TRIALS / (i + 1)); trial < TRIALS; trial++)
+                node.digests[i][trial] += i + 1;
+        for (size_t device = bad; device < node.count; device++)
+            assert_false(dispute_of(&node, device).found);
     }
 }
 
@@ -78,7 +97,8 @@ static void a_trial_that_one_device_did_not_finish_is_no_dispute(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(devices_of_any_speed_confirm_what_another_has_done_too),
+        cmocka_unit_test(devices_of_any_speed_confirm_what_enough_have_done),
+        cmocka_unit_test(no_healthy_device_is_blamed_for_being_as_fast_as_bad_ones),
         cmocka_unit_test(one_wrong_device_is_outvoted_by_two_and_tied_with_one),
         cmocka_unit_test(a_trial_that_one_device_did_not_finish_is_no_dispute),
     };

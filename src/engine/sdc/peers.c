@@ -1,39 +1,56 @@
 #include "engine/sdc/peers.h"
 
+#include "base/alloc.h"
+
 bool sdc_peer_differs(const struct sdc_peer *peer, size_t trial, uint64_t digest)
 {
     return trial < peer->count && peer->digests[trial] && peer->digests[trial] != digest;
 }
 
-static size_t votes_for(const struct sdc_peer *peers, size_t count, size_t trial, uint64_t digest)
+/* Fills in how many gave each device's digest, or 0 if it has none, and returns how many have. */
+static size_t count_votes(const struct sdc_peer *all, size_t count, size_t trial, size_t *votes)
 {
-    size_t votes = 0;
-    for (size_t i = 0; i < count; i++)
-        votes += trial < peers[i].count && peers[i].digests[trial] == digest;
-    return votes;
+    size_t voters = 0;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t digest = trial < all[i].count ? all[i].digests[trial] : 0;
+        votes[i] = 0;
+        for (size_t j = 0; digest && j < count; j++)
+            votes[i] += trial < all[j].count && all[j].digests[trial] == digest;
+        voters += digest != 0;
+    }
+    return voters;
 }
 
-struct sdc_dispute sdc_find_dispute(const struct sdc_peer *own, const struct sdc_peer *peers,
+struct sdc_dispute sdc_find_dispute(const struct sdc_peer *own, struct sdc_peer *peers,
                                     size_t count)
 {
+    struct sdc_peer *all = xcalloc(count + 1, sizeof *all);
+    size_t *votes = xcalloc(count + 1, sizeof *votes), trusted = count + 1;
+    for (size_t i = 0; i <= count; i++)
+        all[i] = i < count ? peers[i] : *own;
+
     struct sdc_dispute dispute = {0};
-    for (; dispute.trial < own->count; dispute.trial++) {
-        size_t trial = dispute.trial;
-        if (!own->digests[trial])
+    for (size_t trial = 0; trial < own->count && !dispute.found; trial++) {
+        if (count_votes(all, count + 1, trial, votes) < MIN(trusted, SDC_FEWEST_TO_OUTVOTE))
             continue;
-        dispute.with = 1 + votes_for(peers, count, trial, own->digests[trial]);
-        dispute.against = 0;
+        size_t most = votes[count];
+        dispute = (struct sdc_dispute){.trial = trial, .with = most, .compared = dispute.compared};
         for (size_t i = 0; i < count; i++) {
-            if (!sdc_peer_differs(&peers[i], trial, own->digests[trial]))
-                continue;
-            size_t votes = votes_for(peers, count, trial, peers[i].digests[trial]);
-            dispute.rival = votes > dispute.against ? i : dispute.rival;
-            dispute.against = votes > dispute.against ? votes : dispute.against;
+            most = MAX(most, votes[i]);
+            if (votes[i] > dispute.against && all[i].digests[trial] != own->digests[trial]) {
+                dispute.against = votes[i];
+                dispute.rival = i;
+            }
         }
-        dispute.found = dispute.against >= dispute.with;
-        if (dispute.found)
-            break;
-        dispute.compared += dispute.with > 1;
+        dispute.found = dispute.with && dispute.against >= dispute.with;
+        dispute.compared += !dispute.found && dispute.with > 1;
+        for (size_t i = 0; i < count; i++)
+            if (votes[i] && votes[i] < most) {
+                all[i].count = peers[i].count = trial;
+                trusted--;
+            }
     }
+    free(all);
+    free(votes);
     return dispute;
 }

@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define SDC_FEWEST_TO_OUTVOTE 3
+
 struct sdc_peer {
     const char *part;
     uint64_t *digests; /* of its trials, in order; 0 is none */
@@ -23,5 +25,7 @@ struct sdc_dispute {
     size_t compared;      /* trials before it, or in all, that a peer confirmed */
 };
 
-struct sdc_dispute sdc_find_dispute(const struct sdc_peer *own, const struct sdc_peer *peers,
+/* A peer that is outvoted has no further say: its `count` is cut. Where there are enough devices
+ * for a majority, a trial that only the two fastest have done is passed over. */
+struct sdc_dispute sdc_find_dispute(const struct sdc_peer *own, struct sdc_peer *peers,
                                     size_t count);

@@ -6,9 +6,8 @@
 #include "base/alloc.h"
 #include "engine/pipes/compare.h"
 #include "engine/pipes/rates.h"
+#include "engine/sdc/peers.h"
 #include "kernels/pipes_block.h"
-
-#define FEWEST_TO_OUTVOTE 3
 
 static struct pipes_args pipe_args(const struct sdc_tests *t, const struct sdc_trial *trial)
 {
@@ -50,7 +49,7 @@ static bool expect_of_pipe(const struct sdc_tests *t, const struct sdc_trial *tr
     const struct device_info *info = t->pipes.info;
     const struct sdc_test *test = trial->test;
     if (!pipes_host_knows(info, test->kind) ||
-        !(test->exact || (!info->is_gpu && info->units < FEWEST_TO_OUTVOTE))) {
+        !(test->exact || (!info->is_gpu && info->units < SDC_FEWEST_TO_OUTVOTE))) {
         *witness = "what most gave";
         return pipes_majority(trial->result, t->pipes.units, expected);
     }
