@@ -249,12 +249,25 @@ static void check_optimiser(size_t count)
             &(struct train_total_args){squares.on[s], parts.on[s], TRAIN_SQUARE_PARTS, 0.25f}, e);
     }
     compare("squares", &squares, OF_FLOATS);
-    for (int s = 0; s < SIDES; s++)
+    for (int s = 0; s < SIDES; s++) {
+        unsigned long long *sums = alloc_on(s, 2 * sizeof *sums), found[2] = {0, 1};
+        queue_set(queues[s], sums, 0, sizeof found, e);
         train_enqueue_adam(queues[s],
                            &(struct train_adam_args){master.on[s], first.on[s], second.on[s],
                                                      weights.on[s], gradients.on[s], squares.on[s],
-                                                     count, 0.5f, 0.01f, 3, 5},
+                                                     count, 0.5f, 0.01f, 3, 5, sums},
                            e);
+        train_enqueue_checksum(
+            queues[s],
+            &(struct train_checksum_args){
+                sums + 1,
+                {{master.on[s], count / 4}, {first.on[s], count / 4}, {second.on[s], count / 4}}},
+            e);
+        queue_read(queues[s], found, sums, sizeof found, e);
+        printf("  %-43s %s\n", s == GPU ? "adam: checksum" : "adam: its twin's checksum",
+               found[0] == found[1] ? "right" : "WRONG");
+        wrong += found[0] != found[1];
+    }
     compare("adam", &master, OF_FLOATS);
     compare("adam: first moment", &first, OF_FLOATS);
     compare("adam: second moment", &second, OF_FLOATS);

@@ -118,7 +118,7 @@ static void time_lockstep(struct trainer *t, const struct gpt_shape *shape, stru
 /* A product with fewer candidates starts again at its first. */
 static void check_repeats(struct trainer *t, const struct gpt_shape *shape, struct err *e)
 {
-    enum { CANDIDATES = 11 };
+    enum { CANDIDATES = 10 };
     (void)shape;
     size_t operations = trainer_operation_count(t);
     uint64_t *hashes = alloc_hashes(t, 2);

@@ -55,6 +55,21 @@ static __device__ inline float block_max(float v)
     return v;
 }
 
+static __device__ inline void add_block_sum(unsigned long long *to, unsigned long long sum)
+{
+    __shared__ unsigned long long of_warps[32];
+    for (int distance = 16; distance; distance /= 2)
+        sum += __shfl_xor_sync(~0u, sum, distance);
+    if (threadIdx.x % 32 == 0)
+        of_warps[threadIdx.x / 32] = sum;
+    __syncthreads();
+    if (threadIdx.x)
+        return;
+    for (unsigned warp = 1; warp < blockDim.x / 32; warp++)
+        sum += of_warps[warp];
+    atomicAdd(to, sum);
+}
+
 extern "C" __global__ void train_init(train_init_args args)
 {
     if (thread_index() >= args.count / 8)
@@ -279,12 +294,15 @@ extern "C" __global__ __launch_bounds__(1024) void train_total(train_total_args 
         *args.out = sum * args.scale;
 }
 
-/* Four elements to a thread, so that each of a warp's accesses is one unbroken run. */
-extern "C" __global__ void train_adam(train_adam_args args)
+static __device__ inline uint64_t term_of(float4 v, unsigned span, uint64_t quad)
 {
-    uint64_t at = thread_index();
-    if (at >= args.count / 4)
-        return;
+    return train_checksum_term(__float_as_uint(v.x), __float_as_uint(v.y), __float_as_uint(v.z),
+                               __float_as_uint(v.w), span, quad);
+}
+
+/* Gives its terms of the checksum. */
+static __device__ inline uint64_t update_four(const train_adam_args &args, uint64_t at)
+{
     uint2 bits = ((const uint2 *)args.gradients)[at];
     float4 w = ((float4 *)args.master)[at];
     float4 m = ((float4 *)args.first)[at], v = ((float4 *)args.second)[at];
@@ -298,6 +316,15 @@ extern "C" __global__ void train_adam(train_adam_args args)
     ((float4 *)args.first)[at] = m;
     ((float4 *)args.second)[at] = v;
     ((uint2 *)args.weights)[at] = {pack_pair(w.x, w.y), pack_pair(w.z, w.w)};
+    return args.checksum ? term_of(w, 0, at) + term_of(m, 1, at) + term_of(v, 2, at) : 0;
+}
+
+/* Four elements to a thread, so that each of a warp's accesses is one unbroken run. */
+extern "C" __global__ void train_adam(train_adam_args args)
+{
+    uint64_t sum = thread_index() < args.count / 4 ? update_four(args, thread_index()) : 0;
+    if (args.checksum)
+        add_block_sum(args.checksum, sum);
 }
 
 extern "C" __global__ void train_hash(train_hash_args args)
@@ -316,7 +343,6 @@ extern "C" __global__ void train_hash(train_hash_args args)
 extern "C" __global__
 __launch_bounds__(TRAIN_CHECKSUM_THREADS) void train_checksum(train_checksum_args args)
 {
-    __shared__ unsigned long long of_warps[TRAIN_CHECKSUM_THREADS / 32];
     train_checksum_span span = args.spans[TRAIN_CHECKSUM_SPANS - 1];
     uint64_t first = (uint64_t)(gridDim.x - 1 - blockIdx.x) * TRAIN_CHECKSUM_BLOCK;
     unsigned which = TRAIN_CHECKSUM_SPANS - 1;
@@ -340,14 +366,5 @@ __launch_bounds__(TRAIN_CHECKSUM_THREADS) void train_checksum(train_checksum_arg
     for (int i = 0; i < TRAIN_CHECKSUM_EACH; i++)
         sum += train_checksum_term(quads[i].x, quads[i].y, quads[i].z, quads[i].w, which,
                                    first + i * TRAIN_CHECKSUM_THREADS);
-    for (int distance = 16; distance; distance /= 2)
-        sum += __shfl_xor_sync(~0u, sum, distance);
-    if (threadIdx.x % 32 == 0)
-        of_warps[threadIdx.x / 32] = sum;
-    __syncthreads();
-    if (threadIdx.x)
-        return;
-    for (int warp = 1; warp < TRAIN_CHECKSUM_THREADS / 32; warp++)
-        sum += of_warps[warp];
-    atomicAdd(args.sum, sum);
+    add_block_sum(args.sum, sum);
 }

@@ -148,6 +148,7 @@ struct train_adam_args {
     uint64_t count;
     float share; /* 1 over the number of ranks */
     float rate, first_correction, second_correction;
+    unsigned long long *checksum; /* NULL, or as train_checksum of the new first three arrays */
 };
 
 #define TRAIN_BETA1 0.9f

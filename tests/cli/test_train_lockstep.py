@@ -56,6 +56,7 @@ def test_healthy_ranks_agree_in_every_step(train, gpus, steps, compared, timed, 
         (product(2, 6), 2, "head.weight", None),
         (flip("train/train_gelu"), 1, "in.forward", 1),
         (flip("train/train_adam", call=1 + 13, bit=0), 13, "adam", None),
+        (flip("train/train_adam", call=1 + 5, member=16, bit=22), 6, "adam", None),  # a moment
     ],
 )
 def test_the_majority_names_rank_step_and_operation(train, fault, step, operation, layer):

@@ -146,6 +146,20 @@ static void algorithms_pass_from_one_trainer_to_another(void **state)
     trainer_free(b);
 }
 
+static void the_fastest_candidate_is_chosen_though_one_trial_was_held_up(void **state)
+{
+    struct trainer *t = create(state, least, 1);
+    struct trainer_product *p = &t->products[LINEAR_IN][FORWARD];
+    p->candidates = 4;
+    memcpy(p->trials_s,
+           (double[][TRIALS]){
+               {8, 8, 8, 8}, {INFINITY, INFINITY, INFINITY, INFINITY}, {99, 7, 7, 7}, {9, 9, 1, 9}},
+           4 * sizeof *p->trials_s);
+    products_choose(t);
+    assert_int_equal(p->chosen, 2);
+    trainer_free(t);
+}
+
 static void every_operation_of_a_step_has_a_hash(void **state)
 {
     struct err e = {0};
@@ -276,6 +290,7 @@ int main(void)
         cmocka_unit_test(algorithms_pass_from_one_trainer_to_another),
         cmocka_unit_test(every_operation_of_a_step_has_a_hash),
         cmocka_unit_test(any_flipped_bit_or_swapped_pair_changes_the_checksum),
+        cmocka_unit_test(the_fastest_candidate_is_chosen_though_one_trial_was_held_up),
         cmocka_unit_test(the_first_update_is_adam_with_decay),
         cmocka_unit_test(the_loss_falls_for_every_seed),
         cmocka_unit_test(jitter_and_fall_follow_their_definitions),

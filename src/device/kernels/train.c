@@ -191,6 +191,28 @@ static void train_host_total(const void *given, unsigned thread, unsigned thread
     *args->out = (float)sum * args->scale;
 }
 
+static uint64_t sum_quads(const void *words, unsigned span, uint64_t first, uint64_t end)
+{
+    uint64_t sum = 0;
+    for (uint64_t i = first; i < end; i++) {
+        uint32_t quad[4];
+        memcpy(quad, (const char *)words + i * sizeof quad, sizeof quad);
+        sum += train_checksum_term(quad[0], quad[1], quad[2], quad[3], span, i);
+    }
+    return sum;
+}
+
+static void train_host_checksum(const void *given, unsigned thread, unsigned threads)
+{
+    const struct train_checksum_args *args = given;
+    for (unsigned span = 0; span < TRAIN_CHECKSUM_SPANS; span++) {
+        struct core_share mine = core_pool_share(args->spans[span].quads, GRAIN, thread, threads);
+        __atomic_fetch_add(args->sum,
+                           sum_quads(args->spans[span].words, span, mine.begin, mine.end),
+                           __ATOMIC_RELAXED);
+    }
+}
+
 static void train_host_adam(const void *given, unsigned thread, unsigned threads)
 {
     const struct train_adam_args *args = given;
@@ -199,6 +221,11 @@ static void train_host_adam(const void *given, unsigned thread, unsigned threads
     for (uint64_t i = mine.begin; i < mine.end; i++)
         train_adam_update(args, ((const float *)args->gradients)[i] * scale, &args->master[i],
                           &args->first[i], &args->second[i]);
+    const float *const arrays[] = {args->master, args->first, args->second};
+    for (unsigned span = 0; args->checksum && span < COUNT(arrays); span++)
+        __atomic_fetch_add(args->checksum,
+                           sum_quads(arrays[span], span, mine.begin / 4, mine.end / 4),
+                           __ATOMIC_RELAXED);
 }
 
 static void train_host_hash(const void *given, unsigned thread, unsigned threads)
@@ -209,21 +236,6 @@ static void train_host_hash(const void *given, unsigned thread, unsigned threads
     for (uint64_t i = mine.begin; i < mine.end; i++)
         sum += train_hash_term(args->words[i], i);
     __atomic_fetch_add(args->hash, sum, __ATOMIC_RELAXED);
-}
-
-static void train_host_checksum(const void *given, unsigned thread, unsigned threads)
-{
-    const struct train_checksum_args *args = given;
-    uint64_t sum = 0;
-    for (unsigned span = 0; span < TRAIN_CHECKSUM_SPANS; span++) {
-        struct core_share mine = core_pool_share(args->spans[span].quads, GRAIN, thread, threads);
-        for (uint64_t i = mine.begin; i < mine.end; i++) {
-            uint32_t quad[4];
-            memcpy(quad, args->spans[span].words + 4 * i, sizeof quad);
-            sum += train_checksum_term(quad[0], quad[1], quad[2], quad[3], span, i);
-        }
-    }
-    __atomic_fetch_add(args->sum, sum, __ATOMIC_RELAXED);
 }
 
 enum {

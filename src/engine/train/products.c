@@ -4,8 +4,6 @@
 #include "engine/train/state.h"
 
 #define WORTH_CHANGING 0.99 /* of the time of the library's first choice */
-#define WORTH_TRYING 1.07   /* of the best time so far */
-#define SURE_TRIALS 2       /* the first may include the loading of a kernel */
 #define CHOICE_BITS 4
 
 static const char *const names[LINEARS][DIRECTIONS] = {
@@ -48,11 +46,11 @@ void products_plan(struct trainer *t, struct err *e)
         struct gemm_problem problem = problem_of(t, linear, direction);
         p->plain = gemm_plan_create(queue_device(t->queue), &problem, MOST_ALGORITHMS, e);
         problem.epilogue = fusions[linear][direction];
-        if (p->plain && problem.epilogue != GEMM_PLAIN) /* which the library may well lack */
-            p->fused = gemm_plan_create(queue_device(t->queue), &problem, MOST_ALGORITHMS,
-                                        &(struct err){0});
         p->own = problem.epilogue == GEMM_DGELU_BIAS && !t->request.mma_sync &&
                  train_has_sloped_product(queue_device(t->queue), t->rows, 4 * t->width);
+        if (p->plain && !p->own && problem.epilogue != GEMM_PLAIN) /* which it may well lack */
+            p->fused = gemm_plan_create(queue_device(t->queue), &problem, MOST_ALGORITHMS,
+                                        &(struct err){0});
         p->candidates = p->own + (p->plain ? gemm_plan_algorithms(p->plain) : 0) +
                         (p->fused ? gemm_plan_algorithms(p->fused) : 0);
     }
@@ -101,22 +99,6 @@ static void enqueue_candidate(struct trainer *t, const struct trainer_product *p
     finish_plain(t, fusion, operands, e);
 }
 
-static double best_trial_s(const struct trainer_product *p, int candidate, int rounds)
-{
-    double best_s = INFINITY;
-    for (int round = 0; round < rounds; round++)
-        best_s = fmin(best_s, p->trials_s[candidate][round]);
-    return best_s;
-}
-
-static bool has_lost(const struct trainer_product *p, int candidate, int rounds)
-{
-    for (int other = 0; other < p->candidates && rounds >= SURE_TRIALS; other++)
-        if (best_trial_s(p, candidate, rounds) > WORTH_TRYING * best_trial_s(p, other, rounds))
-            return true;
-    return false;
-}
-
 /* No product writes over what it reads, so one can be repeated where it stands. The candidates take
  * turns, spread over the layers, so that a drifting clock touches all alike. */
 static void try_candidates(struct trainer *t, struct trainer_product *p, enum gemm_epilogue fusion,
@@ -125,10 +107,6 @@ static void try_candidates(struct trainer *t, struct trainer_product *p, enum ge
     int all = p->candidates * TRIALS, calls = (int)t->request.shape.layers;
     for (int left = CEIL_DIV(all, calls); left && p->tried < all; left--, p->tried++) {
         int candidate = p->tried % p->candidates, round = p->tried / p->candidates;
-        if (has_lost(p, candidate, round)) {
-            p->trials_s[candidate][round] = INFINITY;
-            continue;
-        }
         queue_stamp(t->queue, t->marks[0], e);
         if (err_failed(e))
             return;
@@ -142,20 +120,21 @@ static void try_candidates(struct trainer *t, struct trainer_product *p, enum ge
     }
 }
 
-/* Backward, `bias` is a gradient: of the product's rows for a weight, and else of its columns. */
+/* Backward, `bias` is a gradient: of the product's rows for a weight, and else of its columns.
+ * GELU's input is left out: it comes from the same sums as the output, and is as large. */
 static void add_checksum(struct trainer *t, enum linear linear, enum direction direction,
                          int64_t layer, const struct gemm_operands *o, struct err *e)
 {
     struct gemm_problem problem = problem_of(t, linear, direction);
-    uint64_t bytes = (uint64_t)(problem.m * problem.n) * t->element;
-    uint64_t bias_bytes = (uint64_t)(direction == TO_WEIGHT ? problem.n : problem.m) * t->element;
-    struct trainer_output second = {o->bias, o->bias ? bias_bytes : 0};
-    if (direction == FORWARD)
-        second = (struct trainer_output){o->aux, o->aux ? bytes : 0};
+    int64_t biases = direction == FORWARD || !o->bias ? 0
+                     : direction == TO_WEIGHT         ? problem.n
+                                                      : problem.m;
     checksum_add(t,
                  (struct trainer_operation){.name = names[linear][direction],
                                             .layer = linear == LINEAR_HEAD ? -1 : layer},
-                 OUTPUTS({o->d, bytes}, second), e);
+                 OUTPUTS({o->d, (uint64_t)(problem.m * problem.n) * t->element},
+                         {o->bias, (uint64_t)biases * t->element}),
+                 e);
 }
 
 void product_enqueue(struct trainer *t, enum linear linear, enum direction direction, int64_t layer,

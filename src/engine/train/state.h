@@ -8,18 +8,18 @@ enum linear { LINEAR_QKV, LINEAR_PROJECTION, LINEAR_IN, LINEAR_OUT, LINEAR_HEAD,
 enum direction { FORWARD, TO_INPUT, TO_WEIGHT, DIRECTIONS };
 
 #define MOST_ALGORITHMS 5 /* of each plan */
-#define TRIALS 5          /* of each candidate */
+#define TRIALS 4          /* of each candidate */
 #define SLOTS 3 /* the step being queued, the one running, and the end of the one before */
 
 /* A product and the element-wise work that belongs to it. Its candidates are the algorithms of
- * `plain`, which a kernel of ours may follow, then those of `fused`, and last a kernel of ours for
+ * `plain`, which a kernel of ours may follow, then those of `fused` or else a kernel of ours for
  * all of it. */
 struct trainer_product {
     struct gemm_plan *plain, *fused;
     bool own;
     int candidates, chosen;
     int tried;
-    double trials_s[2 * MOST_ALGORITHMS + 1][TRIALS];
+    double trials_s[2 * MOST_ALGORITHMS][TRIALS];
 };
 
 /* What forward keeps of a layer. Backward writes gradients over those that it has done with. */

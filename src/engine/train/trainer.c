@@ -73,13 +73,12 @@ static void update(struct trainer *t, struct err *e)
         .share = share,
         .rate = (float)(RATE_BY_WIDTH / t->width * fmin(1, steps / RISING_STEPS)),
         .first_correction = (float)(1 / (1 - pow(TRAIN_BETA1, steps))),
-        .second_correction = (float)(1 / (1 - pow(TRAIN_BETA2, steps)))};
+        .second_correction = (float)(1 / (1 - pow(TRAIN_BETA2, steps))),
+        .checksum = t->step_hashes ? t->checksums + t->operations_done : NULL};
     announce(t, "adam", e);
     train_enqueue_adam(t->queue, &adam, e);
     checksum_add(t, (struct trainer_operation){.name = "adam", .layer = -1},
-                 OUTPUTS({t->master, t->parameters * sizeof *t->master},
-                         {t->weights, t->on_gpu ? t->parameters * t->element : 0}),
-                 e);
+                 OUTPUTS({t->weights, t->parameters * t->element}), e);
 }
 
 static uint64_t hash_of(struct trainer *t, const void *array, size_t element, struct err *e)
