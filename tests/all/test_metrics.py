@@ -18,7 +18,9 @@ from standin.node import UNREADABLE, make_node
 
 CHART = ROOT / "deploy/helm/assay"
 ALL_ON = [f"--set=metrics.{key}.enabled=true" for key in ("podMonitor", "rules", "dashboard")]
-SHORT_SDC = "--skip=memtest,pipes --set=sdc.seconds=1ms --set=sdc.length=1us --set=sdc.units=int32"
+SHORT_SDC = (
+    "--skip=memtest,pipes,train --set=sdc.seconds=1ms --set=sdc.length=1us --set=sdc.units=int32"
+)
 STAMP = "last_run_timestamp_seconds"
 FAIL, UNCHECKED, INCOMPLETE, WARN, PASS = 4, 3, 2, 1, 0
 # Of each of the chart's nodes: its state, and the alert that it comes to.

@@ -88,7 +88,12 @@ def test_without_the_library_they_take_its_place_and_training_is_not_planned(bui
 def test_the_full_suite_can_do_without_nothing(assay):
     suites = json.loads(assay("list", "--format=json").stdout)["suites"]
     optional = [(s["name"], t["bench"]) for s in suites for t in s["steps"] if "optional" in t]
-    assert optional == [("quick", "gemm"), ("standard", "gemm"), ("standard", "train")]
+    assert sorted(optional) == [
+        ("quick", "gemm"),
+        ("sdc", "train"),
+        ("standard", "gemm"),
+        ("standard", "train"),
+    ]
 
 
 @pytest.mark.parametrize(
