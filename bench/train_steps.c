@@ -96,7 +96,7 @@ static uint64_t *alloc_hashes(const struct trainer *t, size_t steps)
 /* Turns go with, without, without and with. The first step of each only settles the clock. */
 static void time_lockstep(struct trainer *t, const struct gpt_shape *shape, struct err *e)
 {
-    enum { TURNS = 8, STEPS = 3 };
+    enum { TURNS = 8, STEPS = 4 };
     (void)shape;
     uint64_t *hashes = alloc_hashes(t, (size_t)TURNS * STEPS);
     double sums_s[2] = {0};
@@ -106,7 +106,7 @@ static void time_lockstep(struct trainer *t, const struct gpt_shape *shape, stru
         struct step_result steps[STEPS] = {0};
         trainer_hash_steps(t, hashed ? hashes : NULL);
         trainer_run(t, STEPS, steps, NULL, NULL, e);
-        double step_s = (steps[1].seconds + steps[2].seconds) / 2;
+        double step_s = (steps[1].seconds + steps[2].seconds + steps[3].seconds) / 3;
         printf("%-8s %.2f ms a step\n", hashed ? "with" : "without", 1e3 * step_s);
         sums_s[hashed] += step_s;
     }
