@@ -31,7 +31,9 @@ spec:
             - {name: STATE, value: /var/lib/assay}
             {{- include "assay.env" . | nindent 12 }}
           volumeMounts: {{- include "assay.mounts" . | nindent 12 }}
+            - {name: shm, mountPath: /dev/shm} # for NCCL, in training
       volumes: {{- include "assay.volumes" . | nindent 8 }}
+        - {name: shm, emptyDir: {medium: Memory}}
 {{- end }}
 
 {{- if .Values.sdc.enabled }}
