@@ -28,11 +28,14 @@
 
 #define MMA_SYNC(shape_and_types)                                                                  \
     asm volatile("mma.sync.aligned." shape_and_types                                               \
-                 " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                \
-                 : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3])                                  \
-                 : "r"(upper.x), "r"(lower.x), "r"(upper.y), "r"(lower.y), "r"(b.x), "r"(b.y))
+                 " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"            \
+                 : "=r"(d[0]), "=r"(d[1]), "=r"(d[2]), "=r"(d[3])                                  \
+                 : "r"(upper.x), "r"(lower.x), "r"(upper.y), "r"(lower.y), "r"(b.x), "r"(b.y),     \
+                   "r"(adds ? d[0] : 0), "r"(adds ? d[1] : 0), "r"(adds ? d[2] : 0),               \
+                   "r"(adds ? d[3] : 0))
 
-template <enum pipe_kind kind>
+/* Unless it `adds`, the products replace the sums. So too with wgmma. */
+template <enum pipe_kind kind, bool adds = true>
 static __device__ inline void mma_sync(uint32_t *d, uint2 upper, uint2 lower, uint2 b)
 {
     if constexpr (kind == PIPE_TF32)
@@ -47,22 +50,24 @@ static __device__ inline void mma_sync(uint32_t *d, uint2 upper, uint2 lower, ui
         MMA_SYNC("m16n8k32.row.col.s32.s8.s8.s32");
 }
 
-template <enum pipe_kind kind>
+template <enum pipe_kind kind, bool adds = true>
 static __device__ inline void mma_sync(double *d, uint2 upper, uint2 lower, uint2 b)
 {
     double a0 = __hiloint2double(upper.y, upper.x), a1 = __hiloint2double(lower.y, lower.x);
     double b0 = __hiloint2double(b.y, b.x);
 #if HAVE_FP64_M16
     asm volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64"
-                 " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-                 : "+d"(d[0]), "+d"(d[1]), "+d"(d[2]), "+d"(d[3])
-                 : "d"(a0), "d"(a1), "d"(b0));
+                 " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%7, %8, %9, %10};"
+                 : "=d"(d[0]), "=d"(d[1]), "=d"(d[2]), "=d"(d[3])
+                 : "d"(a0), "d"(a1), "d"(b0), "d"(adds ? d[0] : 0), "d"(adds ? d[1] : 0),
+                   "d"(adds ? d[2] : 0), "d"(adds ? d[3] : 0));
 #else
     for (int half = 0; half < 2; half++)
         asm volatile(
-            "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
-            : "+d"(d[2 * half]), "+d"(d[2 * half + 1])
-            : "d"(half ? a1 : a0), "d"(b0));
+            "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%4, %5};"
+            : "=d"(d[2 * half]), "=d"(d[2 * half + 1])
+            : "d"(half ? a1 : a0), "d"(b0), "d"(adds ? d[2 * half] : 0),
+              "d"(adds ? d[2 * half + 1] : 0));
 #endif
 }
 
@@ -92,25 +97,26 @@ static __device__ inline unsigned wgmma_offset(unsigned row, unsigned byte)
 #define WGMMA_4(i) "+r"(d[i]), "+r"(d[i + 1]), "+r"(d[i + 2]), "+r"(d[i + 3])
 #define WGMMA_16(i) WGMMA_4(i), WGMMA_4(i + 4), WGMMA_4(i + 8), WGMMA_4(i + 12)
 #define WGMMA_64(i) WGMMA_16(i), WGMMA_16(i + 16), WGMMA_16(i + 32), WGMMA_16(i + 48)
-#define WGMMA(shape_and_types, modifiers)                                                          \
+#define WGMMA_IF(adds, shape_and_types, modifiers)                                                 \
     asm volatile("wgmma.mma_async.sync.aligned." shape_and_types " {" WGMMA_REGISTERS              \
-                 "}, %128, %129, 1" modifiers ";"                                                  \
+                 "}, %128, %129, %130" modifiers ";"                                               \
                  : WGMMA_64(0), WGMMA_64(64)                                                       \
-                 : "l"(a), "l"(b))
+                 : "l"(a), "l"(b), "n"((int)adds))
+#define WGMMA(shape_and_types, modifiers) WGMMA_IF(true, shape_and_types, modifiers)
 
-template <enum pipe_kind kind>
+template <enum pipe_kind kind, bool adds = true>
 static __device__ inline void wgmma(uint32_t (&d)[WGMMA_SUMS], uint64_t a, uint64_t b)
 {
     if constexpr (kind == PIPE_TF32)
-        WGMMA("m64n256k8.f32.tf32.tf32", ", 1, 1");
+        WGMMA_IF(adds, "m64n256k8.f32.tf32.tf32", ", 1, 1");
     else if constexpr (kind == PIPE_FP16)
-        WGMMA("m64n256k16.f32.f16.f16", ", 1, 1, 0, 0");
+        WGMMA_IF(adds, "m64n256k16.f32.f16.f16", ", 1, 1, 0, 0");
     else if constexpr (kind == PIPE_BF16)
-        WGMMA("m64n256k16.f32.bf16.bf16", ", 1, 1, 0, 0");
+        WGMMA_IF(adds, "m64n256k16.f32.bf16.bf16", ", 1, 1, 0, 0");
     else if constexpr (kind == PIPE_FP8)
-        WGMMA("m64n256k32.f32.e4m3.e4m3", ", 1, 1");
+        WGMMA_IF(adds, "m64n256k32.f32.e4m3.e4m3", ", 1, 1");
     else
-        WGMMA("m64n256k32.s32.s8.s8", "");
+        WGMMA_IF(adds, "m64n256k32.s32.s8.s8", "");
 }
 
 /* The address, the distance between groups of eight rows, and that swizzle. */

@@ -108,7 +108,7 @@ SHARED_INLINE uint32_t pipes_draw_pair(struct pipes_thread *t, unsigned exponent
 {
     unsigned mantissa_bits = 15 - exponent_bits;
     uint32_t word = pipes_draw_word(t);
-    word = pipes_draw_exponent(t, word, mantissa_bits, exponent_bits, mantissa_bits);
+    word = pipes_keep(t, pipes_draw_exponent(t, word, mantissa_bits, exponent_bits, mantissa_bits));
     return pipes_draw_exponent(t, word, 16 + mantissa_bits, exponent_bits, mantissa_bits);
 }
 

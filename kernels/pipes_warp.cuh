@@ -30,14 +30,30 @@ static __device__ inline char *write_operands(const pipes_args &args, unsigned c
     return rows;
 }
 
+#define TILES (PIPES_MMA_COLUMNS / 8)
+
+/* A span's first round replaces the sums, so that they need not be cleared. */
+template <enum pipe_kind kind, bool adds, typename Sum>
+static __device__ inline void mma_sync_round(Sum *sums, const uint2 (*a)[2],
+                                             const uint2 (*b)[TILES])
+{
+#pragma unroll
+    for (int tile = 0; tile < TILES; tile++)
+        mma_sync<kind, adds>(&sums[4 * tile], a[0][0], a[0][1], b[0][tile]);
+#pragma unroll
+    for (int slice = 1; slice < PIPES_SLICES; slice++)
+#pragma unroll
+        for (int tile = 0; tile < TILES; tile++)
+            mma_sync<kind>(&sums[4 * tile], a[slice][0], a[slice][1], b[slice][tile]);
+}
+
 template <enum pipe_kind kind>
 static __device__ inline void run_mma_sync(const pipes_args &args, const char *rows)
 {
     using Sum = std::conditional_t<kind == PIPE_FP64_TENSOR, double, uint32_t>;
-    constexpr int tiles = PIPES_MMA_COLUMNS / 8;
     __syncthreads();
 
-    uint2 a[PIPES_SLICES][2], b[PIPES_SLICES][tiles];
+    uint2 a[PIPES_SLICES][2], b[PIPES_SLICES][TILES];
 #pragma unroll
     for (int slice = 0; slice < PIPES_SLICES; slice++) {
         const char *mine =
@@ -45,7 +61,7 @@ static __device__ inline void run_mma_sync(const pipes_args &args, const char *r
         for (int half = 0; half < 2; half++)
             a[slice][half] =
                 *(const uint2 *)(mine + (threadIdx.x / 32 * 16 + 8 * half) * PIPES_ROW_BYTES);
-        for (int tile = 0; tile < tiles; tile++)
+        for (int tile = 0; tile < TILES; tile++)
             b[slice][tile] = *(const uint2 *)(mine + (PIPES_ROWS + 8 * tile) * PIPES_ROW_BYTES);
     }
 
@@ -53,17 +69,13 @@ static __device__ inline void run_mma_sync(const pipes_args &args, const char *r
     uint32_t word = 0, span = full_span >> warp_group();
     long long start = pipes_begin(args);
     for (uint32_t left = args.rounds; left; span = full_span) {
-        Sum sums[4 * tiles] = {};
+        Sum sums[4 * TILES];
         span = min(span, left);
         left -= span;
+        mma_sync_round<kind, false>(sums, a, b);
 #pragma unroll 1
-        do {
-#pragma unroll
-            for (int slice = 0; slice < PIPES_SLICES; slice++)
-#pragma unroll
-                for (int tile = 0; tile < tiles; tile++)
-                    mma_sync<kind>(&sums[4 * tile], a[slice][0], a[slice][1], b[slice][tile]);
-        } while (--span);
+        while (--span)
+            mma_sync_round<kind, true>(sums, a, b);
 #pragma unroll
         for (Sum sum : sums) {
             if constexpr (kind == PIPE_FP64_TENSOR)
@@ -77,28 +89,34 @@ static __device__ inline void run_mma_sync(const pipes_args &args, const char *r
 }
 
 #if HAVE_WGMMA
+/* A descriptor counts its address in pieces of 16 bytes. */
+template <enum pipe_kind kind, bool adds>
+static __device__ inline void wgmma_round(uint32_t (&sums)[WGMMA_SUMS], uint64_t a, uint64_t b)
+{
+    wgmma_open(sums);
+    wgmma<kind, adds>(sums, a, b);
+#pragma unroll
+    for (int slice = 1; slice < PIPES_SLICES; slice++)
+        wgmma<kind>(sums, a + slice * SLICE_BYTES / 16, b + slice * SLICE_BYTES / 16);
+    wgmma_commit();
+}
+
 template <enum pipe_kind kind>
 static __device__ inline void run_wgmma(const pipes_args &args, const char *rows)
 {
     wgmma_publish();
     const unsigned base = (unsigned)__cvta_generic_to_shared(rows);
-    const unsigned a = base + warp_group() * 64 * PIPES_ROW_BYTES;
-    const unsigned b = base + PIPES_ROWS * PIPES_ROW_BYTES;
-    uint32_t word = 0, span = PIPES_SPAN >> warp_group();
+    const uint64_t a = wgmma_descriptor(base + warp_group() * 64 * PIPES_ROW_BYTES);
+    const uint64_t b = wgmma_descriptor(base + PIPES_ROWS * PIPES_ROW_BYTES);
+    uint32_t word = 0, span = PIPES_SPAN >> warp_group(), sums[WGMMA_SUMS] = {};
     long long start = pipes_begin(args);
     for (uint32_t left = args.rounds; left; span = PIPES_SPAN) {
-        uint32_t sums[WGMMA_SUMS] = {};
         span = min(span, left);
         left -= span;
+        wgmma_round<kind, false>(sums, a, b);
 #pragma unroll 1
-        do {
-            wgmma_open(sums);
-#pragma unroll
-            for (int slice = 0; slice < PIPES_SLICES; slice++)
-                wgmma<kind>(sums, wgmma_descriptor(a + slice * SLICE_BYTES),
-                            wgmma_descriptor(b + slice * SLICE_BYTES));
-            wgmma_commit();
-        } while (--span);
+        while (--span)
+            wgmma_round<kind, true>(sums, a, b);
         wgmma_wait(sums);
 #pragma unroll
         for (uint32_t sum : sums)
