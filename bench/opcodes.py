@@ -25,7 +25,8 @@ def profile(assay: str, pipes: str) -> list[str]:
         sys.exit("ncu was not found")
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "ncu.csv")
-        ncu = ["ncu", "--target-processes=all", "--kernel-name=regex:^pipes_", "--csv"]
+        ncu = ["ncu", "--target-processes=all", "--csv"]
+        ncu += ["--kernel-id=::regex:^pipes_:2"]  # the second launch of each, its first long one
         ncu += [f"--metrics={METRIC}", "--print-metric-instances=details", f"--log-file={log}"]
         ncu += ["--clock-control=none", "--cache-control=none"]
         bench = [assay, "bench", "pipes", f"--pipes={pipes}", "--devices=0", "--force"]
