@@ -1,0 +1,5 @@
+if(CUDA_FOUND)
+  add_executable(assay-inject worker.c)
+  target_link_libraries(assay-inject PRIVATE assay_core)
+  set_target_properties(assay-inject PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+endif()

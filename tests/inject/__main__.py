@@ -1,0 +1,62 @@
+"""The fault-injection campaign: PYTHONPATH=tests python3 -m inject COMMAND."""
+
+import argparse
+from pathlib import Path
+
+from inject import campaign, figures, prepare
+from inject.workers import Workers
+
+
+def run(args):
+    subject = campaign.Sdc(args.seconds) if args.bench == "sdc" else campaign.Pipes()
+    workers = Workers(args.program, args.lanes + args.spares)
+    sites, journal = prepare.read_sites(args.twins), campaign.Journal(args.journal)
+    campaign.Campaign(subject, workers, args.twins, sites, journal, args.lanes, args.limit).run(
+        args.kinds, args.seed, args.count
+    )
+
+
+def report(args):
+    sites, journal = prepare.read_sites(args.twins), campaign.Journal(args.journal)
+    print(figures.report(journal, sites), end="")
+    if args.beside:
+        known = figures.opcodes_executed(campaign.Journal(args.beside[1]), args.beside[0])
+        faults = figures.faults_of(journal, sites)
+        beyond = sum(fault.site.opcode not in known for fault in faults)
+        print("In opcodes that the other never executes:", figures.share(beyond, len(faults)))
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="inject", description=__doc__)
+    commands = parser.add_subparsers(required=True)
+
+    command = commands.add_parser("prepare", help="compile the twins of a checkout's kernels")
+    command.add_argument("checkout", type=Path)
+    command.add_argument("twins", type=Path)
+    command.set_defaults(act=lambda args: prepare.prepare(args.checkout, args.twins))
+
+    command = commands.add_parser("run", help="run a campaign on the first GPU, or resume it")
+    command.add_argument("program", type=Path, help="assay-inject, built from the same checkout")
+    command.add_argument("twins", type=Path)
+    command.add_argument("journal", type=Path)
+    command.add_argument("--bench", choices=("sdc", "pipes"), default="sdc")
+    command.add_argument("--seconds", type=float, default=10, help="of sdc, for each fault")
+    command.add_argument("--kinds", nargs="*", choices=campaign.CHANCES, default=campaign.CHANCES)
+    command.add_argument("--count", type=int, default=1400)
+    command.add_argument("--seed", type=int, default=1)
+    command.add_argument("--lanes", type=int, default=3, help="runs at a time")
+    command.add_argument("--spares", type=int, default=8, help="processes kept for after a trap")
+    command.add_argument("--limit", type=float, default=0.3, help="seconds; a longer launch hangs")
+    command.set_defaults(act=run)
+
+    command = commands.add_parser("report", help="print a campaign's figures, and what escaped")
+    command.add_argument("twins", type=Path)
+    command.add_argument("journal", type=Path)
+    command.add_argument("--beside", nargs=2, type=Path, metavar=("TWINS", "JOURNAL"))
+    command.set_defaults(act=report)
+
+    args = parser.parse_args()
+    args.act(args)
+
+
+main()
