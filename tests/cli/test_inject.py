@@ -36,6 +36,7 @@ $L_loop:
     shfl.sync.bfly.b32 %r4|%p1, %r2, 1, 31, -1;
     @!%p1 cvt.u16.u32 %rs1, %r4;
     bar.warp.sync %r3;
+    st.global.u32 [%rd1+4], %rd1;
     st.global.u8 [%rd1+1], %r4;
     st.global.v2.u32 [%rd1+16], {%r2, %r2};
     { .reg .pred p; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%r2], 0; @!p bra AGAIN; }
@@ -74,6 +75,7 @@ def test_the_sites_are_the_results_of_loops_and_of_called_functions():
         ("ld", (32, 32)),
         ("shfl", (32, 1)),
         ("cvt", (16,)),
+        ("st", (32,)),
         ("st", (8,)),
         ("st", (32, 32)),
         ("mbarrier", (1,)),
@@ -88,7 +90,7 @@ def test_the_sites_are_the_results_of_loops_and_of_called_functions():
 def test_every_bit_of_every_site_has_an_address_of_its_own():
     sites = twin("looped")[1]
     bits = [(site.stretch, *site.locate(bit)) for site in sites for bit in range(sum(site.widths))]
-    assert len(set(bits)) == len(bits) == 475
+    assert len(set(bits)) == len(bits) == 507
 
 
 def test_a_twin_assembles(tmp_path):
@@ -127,9 +129,9 @@ def test_what_it_cannot_read_is_refused(body, message):
 
 def test_the_draw_is_even_over_instructions_and_reaches_every_bit():
     sites = {"looped": twin("looped")[1]}
-    faults = campaign.draw(sites, 4, 1, 24000)
+    faults = campaign.draw(sites, 4, 1, 26000)
     assert all(1800 < n < 2200 for n in Counter(fault.site for fault in faults).values())
-    assert len({(fault.site, fault.bit) for fault in faults}) == 475
+    assert len({(fault.site, fault.bit) for fault in faults}) == 507
     assert campaign.draw(sites, 4, 1, 100) == faults[:100]
 
 
@@ -196,8 +198,8 @@ def test_each_fault_gets_its_own_outcome_whatever_runs_beside_it(tmp_path, cut_a
     assert "| All | 100 |" in figures.report(journal, SITES)
 
 
-def test_a_control_that_finds_something_ends_the_campaign(tmp_path):
-    with pytest.raises(RuntimeError, match="the control of k"):
+def test_a_control_that_finds_something_fails_the_campaign(tmp_path):
+    with pytest.raises(RuntimeError, match="the control failed"):
         run_campaign(Card(false_alarm=True), tmp_path / "journal")
 
 

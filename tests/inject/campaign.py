@@ -2,6 +2,7 @@
 
 import json
 import random
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -102,7 +103,7 @@ class Campaign:
     def __init__(self, subject, workers, twins, sites, journal, lanes, limit_s):
         self.subject, self.workers, self.twins, self.sites = subject, workers, twins, sites
         self.journal, self.lanes, self.limit_s = journal, lanes, limit_s
-        self.sms = workers.device["sms"]
+        self.sms, self.failures = workers.device["sms"], {}
 
     def each(self, work, items):
         with ThreadPoolExecutor(self.lanes) as pool:
@@ -150,7 +151,9 @@ class Campaign:
             ]
         for reply in replies:
             if not reply["passed"]:
-                raise RuntimeError(f"the control of {kernel}: {reply}")
+                self.failures[kernel] = reply
+                print(f"the control of {kernel} failed: {reply}", file=sys.stderr)
+                return
         runs = [(round(reply["seconds"], 4), reply["launches"][kernel]) for reply in replies]
         self.journal.put(f"control {kernel}", executed=executed, runs=runs)
 
@@ -244,4 +247,6 @@ class Campaign:
         self.journal.put("draw", seed=seed, count=count)
         faults = draw({kernel: self.sites[kernel] for kernel in allowed}, self.sms, seed, count)
         for kind in kinds:
-            self.settle(kind, faults, allowed)
+            self.settle(kind, [f for f in faults if f.kernel not in self.failures], allowed)
+        if self.failures:
+            raise RuntimeError(f"the control failed, so no fault was tried, in {[*self.failures]}")

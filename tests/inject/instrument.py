@@ -89,10 +89,9 @@ def flip(register, bits, number):
 def tested_store(statement, first):
     """It stores copies, since the registers themselves must stay right."""
     lines, values = ["{"], ptx.NAME.findall(statement.operands[1])
-    for number, (register, bits) in enumerate(statement.results):
-        copy, width = f"%i_copy{number}", max(bits, 16)
-        move = f"cvt.u{width}.u{width}" if bits < 32 else f"mov.b{width}"
-        lines += [f".reg .b{width} {copy}; {move} {copy}, {register};"]
+    for number, (register, _) in enumerate(statement.results):
+        copy, width = f"%i_copy{number}", statement.register_bits[register]
+        lines += [f".reg .b{width} {copy}; mov.b{width} {copy}, {register};"]
         lines += [flip(copy, width, first + number)]
         values[values.index(register)] = copy
     value = "{" + ", ".join(values) + "}" if statement.operands[1][0] == "{" else values[0]

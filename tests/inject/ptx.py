@@ -25,6 +25,7 @@ class Statement:
     opcode: str = ""
     operands: list = field(default_factory=list)
     results: list = field(default_factory=list)  # (register, bits) of what it writes or stores
+    register_bits: dict = field(default_factory=dict)
     targets: list = field(default_factory=list)  # the places in the body to which it may branch
     is_site: bool = False
 
@@ -120,6 +121,7 @@ def read_body(text, at):
             statement.guard, statement.opcode = parts[1] or "", parts[2]
             statement.operands = [each.strip() for each in OPERAND.findall(parts[3])]
             statement.results = results_of(statement, scope)
+            statement.register_bits = {name: scope.bits(name) for name, _ in statement.results}
         body.append(statement)
         scopes.append(scope)
 
