@@ -9,7 +9,7 @@ from inject.workers import Workers
 
 def run(args):
     subject = campaign.Sdc(args.seconds) if args.bench == "sdc" else campaign.Pipes()
-    workers = Workers(args.program, args.lanes + args.spares)
+    workers = Workers(args.program.resolve(), args.lanes + args.spares)
     sites, journal = prepare.read_sites(args.twins), campaign.Journal(args.journal)
     campaign.Campaign(subject, workers, args.twins, sites, journal, args.lanes, args.limit).run(
         args.kinds, args.seed, args.count

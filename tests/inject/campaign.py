@@ -170,6 +170,8 @@ class Campaign:
     def outcome(self, reply, named):
         if reply["mismatches"]:
             return "named" if named else "caught"
+        if reply.get("crashed"):
+            return "error"
         if not reply["alive"]:
             return "hang" if reply["seconds"] >= self.limit_s else "trap"
         return "caught" if reply["wrong_data"] else "error"

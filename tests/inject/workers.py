@@ -20,7 +20,8 @@ class Worker:
             return None
         line = next((line for line in self.process.stdout if line.strip()), None)
         if not line:
-            raise RuntimeError(f"the worker ended with {self.process.wait()} at {request}")
+            reason = f"the worker ended with {self.process.wait()}"
+            return {"alive": False, "passed": False, "crashed": True, "reason": reason}
         return json.loads(line)["reply"]
 
     def end(self):
@@ -43,7 +44,7 @@ class Workers:
 
     def open(self, worker):
         reply = worker.ask({"part": self.part}, 60)
-        if not reply or reply["status"]:
+        if not reply or "sms" not in reply or reply["status"]:
             raise RuntimeError(f"cannot open the GPU: {reply}")
         return reply
 
