@@ -127,7 +127,7 @@ class Campaign:
             reply = self.workers.run(request, 60)
             if not reply["passed"]:
                 raise RuntimeError(f"with no fault: {reply}")
-            self.journal.put("census", **reply, **self.workers.device | {"status": 0})
+            self.journal.put("census", launches=reply["launches"], **self.workers.device)
         launches = self.journal.get("census")["launches"]
         if unknown := sorted(launches.keys() - self.sites.keys()):
             raise RuntimeError(f"no twins of {unknown}")
