@@ -93,6 +93,11 @@ def test_every_bit_of_every_site_has_an_address_of_its_own():
     assert len(set(bits)) == len(bits) == 507
 
 
+def test_sites_that_can_reach_an_address_or_a_branch_are_known():
+    steering = [site.opcode.split(".")[0] for site in twin("looped")[1] if site.steers]
+    assert steering[-2:] == ["add", "setp"] and not {"wgmma", "cvt"} & set(steering)
+
+
 def test_a_twin_assembles(tmp_path):
     need(shutil.which("ptxas"), "the CUDA toolkit")
     (tmp_path / "looped.ptx").write_text(twin("looped")[0])
@@ -139,7 +144,7 @@ class Card:
     """Stands for the workers. What a fault does is the name of its stretch."""
 
     FATES = ("named", "late", "too late", "caught", "partner", "masked", "idle", "trap", "hang")
-    device = {"sms": 64}
+    device = {"sms": 64, "status": 0}
 
     def __init__(self, most_runs=None, false_alarm=False):
         self.runs_left, self.false_alarm = most_runs, false_alarm
@@ -150,9 +155,9 @@ class Card:
             if self.runs_left < 0:
                 raise TimeoutError
         options, rows = request["options"], request.get("faults", [])
-        run = options.get("seed", 1) // 1000
+        run = options.get("seed", 1) // 101
         fates = {row[0]: self.FATES[row[1]] for row in rows if row[2] != instrument.NO_RESULT}
-        first_run = {"named": 0, "late": 3, "too late": 9}
+        first_run = {"named": 0, "late": 3, "too late": 5}
         wrong = [sm for sm, fate in fates.items() if run >= first_run.get(fate, 99)]
         wrong += [sm + n for sm, fate in fates.items() if fate == "partner" for n in (0, 100)]
         dead = {"trap", "hang"} & set(fates.values())
@@ -163,13 +168,17 @@ class Card:
             "alive": not dead,
             "wrong_data": differs,
             "mismatches": [{"detail": {"sms": wrong}}] * differs,
-            "launches": {"k": round(options["seconds"] * (1000 if "units" in options else 50))},
+            "launches": {"k": 100 if "units" in options else 500},
             "strikes": [int(self.FATES[row[1]] != "idle") for row in rows],
-            "seconds": 9 if dead == {"hang"} else 0,
+            "hung": dead == {"hang"},
+            "seconds": 0,
+            "status": 0,
         }
 
 
-SITES = {"k": [instrument.Site("add.s32", f, n, 0, (32,)) for n, f in enumerate(Card.FATES)]}
+SITES = {
+    "k": [instrument.Site("add.s32", f, n, 0, (32,), n % 2, 0) for n, f in enumerate(Card.FATES)]
+}
 
 
 def run_campaign(card, path):
@@ -180,7 +189,7 @@ def run_campaign(card, path):
     return journal
 
 
-@pytest.mark.parametrize("cut_after", [None, 50, 150])
+@pytest.mark.parametrize("cut_after", [None, 30, 100])
 def test_each_fault_gets_its_own_outcome_whatever_runs_beside_it(tmp_path, cut_after):
     path = tmp_path / "journal"
     if cut_after:

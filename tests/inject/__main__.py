@@ -42,11 +42,11 @@ def main():
     command.add_argument("--bench", choices=("sdc", "pipes"), default="sdc")
     command.add_argument("--seconds", type=float, default=10, help="of sdc, for each fault")
     command.add_argument("--kinds", nargs="*", choices=campaign.CHANCES, default=campaign.CHANCES)
-    command.add_argument("--count", type=int, default=1400)
+    command.add_argument("--count", type=int, default=1300)
     command.add_argument("--seed", type=int, default=1)
     command.add_argument("--lanes", type=int, default=3, help="runs at a time")
     command.add_argument("--spares", type=int, default=8, help="processes kept for after a trap")
-    command.add_argument("--limit", type=float, default=0.3, help="seconds; a longer launch hangs")
+    command.add_argument("--limit", type=float, default=0.1, help="seconds; a longer launch hangs")
     command.set_defaults(act=run)
 
     command = commands.add_parser("report", help="print a campaign's figures, and what escaped")

@@ -11,8 +11,11 @@ from dataclasses import dataclass
 from inject.instrument import NO_RESULT, Site
 
 CHANCES = {"lasting": 2**32 - 1, "rare": round(2**32 / 1e6) - 1}
-GROUP = 40  # faults at a time; most SMs must stay right, to outvote them
-FIRST_S, LONGEST_S = 0.01, 0.16
+RUN_S = 0.01
+APART = ("trap", "hang")
+
+# Faults in their first run together. A mismatch names eight SMs at most, and most must stay right.
+FIRST_GROUP = {"lasting": 8, "rare": 40}
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,10 @@ class Fault:
     bit: int | None  # of all that the instruction writes; None changes nothing
     sm: int
 
+    @property
+    def image(self):
+        return f"{self.kernel}.{self.site.twin}.cubin"
+
     def row(self, chance, run):
         result, bit = (NO_RESULT, 0) if self.bit is None else self.site.locate(self.bit)
         seed = random.Random(f"{self.number} {run}").getrandbits(32)
@@ -30,23 +37,25 @@ class Fault:
 
 
 def draw(sites, sms, seed, count):
-    """An instruction, a bit of it and an SM, each uniformly. A larger count adds to the same."""
+    """An instruction and a bit of it, each uniformly. A larger count adds to the same faults.
+
+    A kernel's faults take the SMs in a shuffled order, so that they can be tried together."""
     population = [(kernel, site) for kernel in sorted(sites) for site in sites[kernel]]
-    rng, faults = random.Random(seed), []
+    rng, faults, unused = random.Random(seed), [], {}
     for number in range(count):
         kernel, site = rng.choice(population)
-        faults.append(
-            Fault(number, kernel, site, rng.randrange(sum(site.widths)), rng.randrange(sms))
-        )
+        unused[kernel] = unused.get(kernel) or rng.sample(range(sms), sms)
+        bit = rng.randrange(sum(site.widths))
+        faults.append(Fault(number, kernel, site, bit, unused[kernel].pop()))
     return faults
 
 
 def grouped(faults, size):
-    """Each group has one kernel, and no SM twice."""
+    """Each group has one twin, and no SM twice."""
     groups = []
     for fault in faults:
         for group in groups:
-            if group[0].kernel == fault.kernel and len(group) < size:
+            if group[0].image == fault.image and len(group) < size:
                 if all(other.sm != fault.sm for other in group):
                     group.append(fault)
                     break
@@ -58,26 +67,34 @@ def grouped(faults, size):
 class Pipes:
     """One run with its defaults."""
 
-    bench, divisible = "pipes", False
+    bench = "pipes"
 
     def __init__(self):
         self.whole = {}
 
-    def options(self, kernel, run, seconds):
+    def options(self, kernel, run):
         return {"pipes": kernel.removeprefix("pipes_")}
+
+    def runs_again(self, kernel):
+        return False
 
 
 class Sdc:
-    bench, divisible = "sdc", True
+    bench = "sdc"
+    SERVE_ALL = ("gemm_hash", "matrix_fill")
 
     def __init__(self, seconds):
         self.whole = {"seconds": seconds}
 
-    def options(self, kernel, run, seconds):
+    def options(self, kernel, run):
         """Only the unit that launches the kernel. Replays come after the SM has been named."""
         unit = kernel.removeprefix("pipes_").replace("gemm_bulk_", "gemm.")
-        unit = "gemm.*" if kernel in ("gemm_hash", "matrix_fill") else unit
-        return {"units": unit, "seconds": seconds, "seed": 1 + 1000 * run, "replays": 0}
+        unit = "gemm.*" if kernel in self.SERVE_ALL else unit
+        return {"units": unit, "seconds": RUN_S, "seed": 1 + 101 * run, "replays": 0}
+
+    def runs_again(self, kernel):
+        """Not where that would take as long as all the other kernels together."""
+        return kernel not in self.SERVE_ALL
 
 
 class Journal:
@@ -99,6 +116,14 @@ class Journal:
         return self.records.get(key, {})
 
 
+def unnamed_outcome(reply):
+    if reply["mismatches"] or reply.get("wrong_data"):
+        return "caught"
+    if reply["alive"] or reply.get("crashed"):
+        return "error"
+    return "hang" if reply["hung"] else "trap"
+
+
 class Campaign:
     def __init__(self, subject, workers, twins, sites, journal, lanes, limit_s):
         self.subject, self.workers, self.twins, self.sites = subject, workers, twins, sites
@@ -109,16 +134,18 @@ class Campaign:
         with ThreadPoolExecutor(self.lanes) as pool:
             list(pool.map(work, items))
 
-    def ask(self, kernel, rows, run, seconds):
-        """With `rows` None, the product's own kernel runs."""
-        request = {
-            "bench": self.subject.bench,
-            "options": self.subject.options(kernel, run, seconds),
-        }
-        if rows is not None:
-            image = str(self.twins / f"{kernel}.cubin")
-            request |= {"kernel": kernel, "image": image, "limit_s": self.limit_s, "faults": rows}
-        return self.workers.run(request, 2 + 10 * self.limit_s + seconds)
+    def ask(self, kernel, faults, chance, run):
+        """With no faults, the product's own kernel runs."""
+        request = {"bench": self.subject.bench, "options": self.subject.options(kernel, run)}
+        if faults:
+            request |= {
+                "kernel": kernel,
+                "image": str(self.twins / faults[0].image),
+                "limit_s": self.limit_s,
+                "faults": [fault.row(chance, run) for fault in faults],
+            }
+        reply = self.workers.run(request, 4 + 10 * self.limit_s)
+        return reply, dict(zip((f.number for f in faults), reply["strikes"], strict=False))
 
     def census(self):
         """How often the whole benchmark launches each kernel: all that a fault is allowed."""
@@ -137,18 +164,13 @@ class Campaign:
         """Takes each stretch by its tested path and changes nothing, which must pass."""
         if self.journal.get(f"control {kernel}"):
             return
-        sites = list({site.stretch: site for site in self.sites[kernel]}.values())
-        executed, replies = [], [self.ask(kernel, None, 0, FIRST_S)]
-        for first in range(0, len(sites), self.sms):
-            some = [
-                Fault(sm, kernel, s, None, sm) for sm, s in enumerate(sites[first:][: self.sms])
-            ]
-            replies.append(
-                self.ask(kernel, [f.row(CHANCES["lasting"], 0) for f in some], 0, FIRST_S)
-            )
-            executed += [
-                f.site.stretch for f, n in zip(some, replies[-1]["strikes"], strict=False) if n
-            ]
+        sites = {site.stretch: site for site in self.sites[kernel]}
+        harmless = [Fault(n, kernel, site, None, n % self.sms) for n, site in sites.items()]
+        executed, replies = [], []
+        for group in [[], *grouped(harmless, self.sms)]:
+            reply, strikes = self.ask(kernel, group, CHANCES["lasting"], 0)
+            executed += [stretch for stretch, count in strikes.items() if count]
+            replies.append(reply)
         for reply in replies:
             if not reply["passed"]:
                 self.failures[kernel] = reply
@@ -167,22 +189,12 @@ class Campaign:
             **more,
         )
 
-    def outcome(self, reply, named):
-        if reply["mismatches"]:
-            return "named" if named else "caught"
-        if reply.get("crashed"):
-            return "error"
-        if not reply["alive"]:
-            return "hang" if reply["seconds"] >= self.limit_s else "trap"
-        return "caught" if reply["wrong_data"] else "error"
-
-    def try_run(self, kind, faults, run, seconds):
+    def try_run(self, kind, faults, run):
         """Repeats one run, without the faults that ended it, until it passes. A fault strikes at
         the same places each time, so the repeats give it no second chance."""
         while faults:
             kernel = faults[0].kernel
-            reply = self.ask(kernel, [f.row(CHANCES[kind], run) for f in faults], run, seconds)
-            strikes = dict(zip((f.number for f in faults), reply["strikes"], strict=False))
+            reply, strikes = self.ask(kernel, faults, CHANCES[kind], run)
             launches = reply.get("launches", {}).get(kernel, 0)
             if reply["passed"]:
                 for fault in faults:
@@ -192,36 +204,33 @@ class Campaign:
             details = [event.get("detail", {}) for event in reply["mismatches"]]
             blamed = {sm for detail in details for sm in detail.get("sms", [])}
             named = [f for f in suspects if f.sm in blamed]
-            named = named if len(named) == len(blamed) else []  # a healthy SM is among them
-            ended = suspects if len(suspects) == 1 else named
-            if not ended:
-                half = suspects[: len(suspects) // 2]
-                rest = [f for f in faults if f not in half]
-                return [f for part in (half, rest) for f in self.try_run(kind, part, run, seconds)]
-            for fault in ended:
+            exactly = bool(named) and len(named) == len(blamed)
+            if len(suspects) > 1 and not exactly:
+                likely = [f for f in named or suspects if f.site.steers] or named or suspects
+                some = likely[: (len(likely) + 1) // 2]
+                rest = [f for f in faults if f not in some]
+                survivors = self.try_run(kind, some, run)
+                return survivors + self.try_run(kind, rest, run)
+            for fault in named or suspects:
                 self.note(
                     kind,
                     fault,
                     strikes.get(fault.number, 0),
                     launches,
-                    outcome=self.outcome(reply, named),
+                    outcome="named" if exactly else unnamed_outcome(reply),
                     reason=reply.get("reason"),
                     seconds=round(reply["seconds"], 3),
                 )
-            faults = [f for f in faults if f not in ended]
+            faults = [f for f in faults if f not in (named or suspects)]
         return faults
 
     def finish(self, kind, faults, allowed):
-        """Longer and longer runs, while they fit in the launches that the benchmark would make."""
-        seconds = FIRST_S
-        while faults and self.subject.divisible:
+        """More runs, while they fit in the launches that the whole benchmark makes."""
+        while faults and self.subject.runs_again(faults[0].kernel):
             records = [self.journal.get(f"{kind} {fault.number}") for fault in faults]
-            left = allowed - max(record["launches"] for record in records)
-            growth = min(2, LONGEST_S / seconds, left / max(record["last"] for record in records))
-            seconds *= growth
-            if seconds < FIRST_S:
+            if max(record["launches"] + record["last"] for record in records) > allowed:
                 break
-            faults = self.try_run(kind, faults, 1 + max(r["run"] for r in records), seconds)
+            faults = self.try_run(kind, faults, 1 + max(record["run"] for record in records))
         for fault in faults:
             self.note(kind, fault, 0, 0, outcome="escaped")
 
@@ -229,16 +238,19 @@ class Campaign:
         def record(fault, of=kind):
             return self.journal.get(f"{of} {fault.number}")
 
-        def likely_to_end_run(fault):
-            if kind == "rare":
-                return record(fault, "lasting").get("outcome") in ("trap", "hang")
-            return fault.site.stretch in self.journal.get(f"control {fault.kernel}")["executed"]
+        def goes_alone(fault):
+            executed = self.journal.get(f"control {fault.kernel}")["executed"]
+            return kind == "lasting" and fault.site.steers and fault.site.stretch in executed
 
+        if kind == "rare":
+            faults = [f for f in faults if record(f, "lasting").get("outcome") not in APART]
         new = [fault for fault in faults if not record(fault)]
-        first = [[fault] for fault in new if likely_to_end_run(fault)]
-        first += grouped([fault for fault in new if not likely_to_end_run(fault)], GROUP)
-        self.each(lambda group: self.try_run(kind, group, 0, FIRST_S), first)
-        left = grouped([fault for fault in faults if "outcome" not in record(fault)], GROUP)
+        together = [fault for fault in new if not goes_alone(fault)]
+        serve_all = [f for f in together if f.kernel in Sdc.SERVE_ALL]
+        first = grouped([f for f in together if f not in serve_all], FIRST_GROUP[kind])
+        first += grouped(serve_all, self.sms) + [[fault] for fault in new if goes_alone(fault)]
+        self.each(lambda group: self.try_run(kind, group, 0), first)
+        left = grouped([fault for fault in faults if "outcome" not in record(fault)], self.sms)
         self.each(lambda group: self.finish(kind, group, allowed[group[0].kernel]), left)
 
     def run(self, kinds, seed, count):

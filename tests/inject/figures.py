@@ -4,7 +4,7 @@ import json
 import re
 from collections import Counter, defaultdict
 
-from inject.campaign import CHANCES, draw
+from inject.campaign import APART, CHANCES, draw
 
 CLASSES = {
     "Tensor": r"(wgmma|mma)\b",
@@ -49,10 +49,13 @@ def faults_of(journal, sites):
 
 
 def outcome_of(journal, kind, fault):
-    """`idle` if its instruction never ran, which only the lasting form of a fault can tell."""
+    """`idle` if its instruction never ran, which only the lasting form of a fault can tell.
+    One that traps or hangs in that form is not tried in the other."""
     lasting = journal.get(f"lasting {fault.number}")
     if lasting.get("outcome") == "escaped" and not lasting["strikes"]:
         return "idle"
+    if lasting.get("outcome") in APART:
+        return lasting["outcome"]
     return journal.get(f"{kind} {fault.number}").get("outcome", "unsettled")
 
 

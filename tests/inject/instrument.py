@@ -4,11 +4,13 @@ Sites that follow each other form a stretch. A stretch is there twice: as it was
 after each result. Only the SM whose row of `inject_table` (worker.c) names the stretch takes the
 second, so the rest of the kernel keeps most of its speed."""
 
+import itertools
 from dataclasses import dataclass
 
 from inject import ptx
 
 STRETCH_RESULTS = 48
+LONG_RUN = 600  # sites on end, whose two forms make the whole kernel spill: they get a second twin
 SMS = 256
 NO_RESULT = 0xFFFF  # a fault on it takes the tested path, counts strikes, and changes nothing
 
@@ -22,7 +24,8 @@ mad.wide.u32 %i_row, %i_t, {ROW_BYTES}, %i_row;"""
 
 # Each thread has a generator of its own, and an execution strikes if that is low enough. Where an
 # SM has one block, it does not matter which, so that a run can be repeated.
-BEGIN = f""".reg .b32 %i_stretch, %i_result, %i_bit, %i_chance, %i_random, %i_strikes, %i_end;
+BEGIN = f""".reg .b32 %i_stretch, %i_result, %i_bit, %i_chance, %i_random, %i_strikes;
+.reg .b32 %i_left, %i_then;
 .reg .b32 %i_t, %i_mask32; .reg .b16 %i_mask16; .reg .b64 %i_row, %i_mask64;
 .reg .pred %i_p, %i_strike;
 {ROW}
@@ -35,8 +38,7 @@ mov.u32 %i_t, %tid.x; mad.lo.u32 %i_random, %i_t, 0x85ebca6b, %i_random;
 shr.u32 %i_t, %i_random, 16; xor.b32 %i_random, %i_random, %i_t;
 mul.lo.u32 %i_random, %i_random, 0x7feb352d;
 shr.u32 %i_t, %i_random, 15; xor.b32 %i_random, %i_random, %i_t;
-ld.global.u32 %i_end, [inject_table+{LIMIT}];
-mov.u32 %i_t, %globaltimer_lo; add.u32 %i_end, %i_end, %i_t;
+ld.global.u32 %i_left, [inject_table+{LIMIT}]; mov.u32 %i_then, %globaltimer_lo;
 mov.u32 %i_strikes, 0;"""
 
 # A function keeps nothing from call to call.
@@ -45,8 +47,10 @@ VARY = "mov.u32 %i_t, %clock; mad.lo.u32 %i_random, %i_t, 0xc2b2ae35, %i_random;
 END = f"""{ROW} cvt.u64.u32 %i_mask64, %i_strikes; setp.ne.u32 %i_p, %i_strikes, 0;
 @%i_p red.global.add.u64 [%i_row+{ROWS + STRIKES}], %i_mask64;"""
 
-DEADLINE = """mov.u32 %i_t, %globaltimer_lo; sub.u32 %i_t, %i_t, %i_end;
-setp.gt.s32 %i_p, %i_t, 0; @%i_p trap;"""
+# Before each branch back. A turn counts for 1 ms at most, since other processes have the GPU too.
+DEADLINE = """mov.u32 %i_t, %globaltimer_lo; sub.u32 %i_then, %i_t, %i_then;
+min.u32 %i_then, %i_then, 1000000; sub.u32 %i_left, %i_left, %i_then; mov.u32 %i_then, %i_t;
+setp.lt.s32 %i_p, %i_left, 0; @%i_p trap;"""
 
 DECIDE = """mad.lo.u32 %i_random, %i_random, 747796405, 2891336453;
 setp.le.u32 %i_strike, %i_random, %i_chance;"""
@@ -68,6 +72,8 @@ class Site:
     stretch: int
     first: int  # the number, within the stretch, of its first result
     widths: tuple
+    steers: bool
+    twin: int
 
     def locate(self, bit):
         """Which result of the stretch holds that bit of the instruction's, and its place there."""
@@ -104,13 +110,12 @@ def flips(statement, first):
     return [flip(*result, first + number) for number, result in enumerate(statement.results)]
 
 
-def write_stretch(statements, number, sites):
+def write_stretch(statements, number):
     lines, first = [DECIDE], 0
     if guard := statements[0].guard:
         lines += [f"and.pred %i_strike, %i_strike, {guard};"]
     lines += [COUNT.format(number)]
     for each in statements:
-        sites.append(Site(each.opcode, each.text, number, first, tuple(b for _, b in each.results)))
         if each.name == "wgmma":  # Its sums may be touched only when it has finished.
             lines += [
                 "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;",
@@ -139,9 +144,12 @@ def stands_alone(statement):
     return statement.guard or statement.name == "wgmma"
 
 
-def write_function(function, sites):
+def write_function(function, twin, sites):
     lines, stretch = [function.head, BEGIN, *([] if function.is_kernel else [VARY])], []
-    answered = False
+    answered, twins = False, []
+    for is_site, run in itertools.groupby(function.body, lambda each: each.is_site):
+        length = len(list(run))
+        twins += [int(is_site and length > LONG_RUN)] * length
     for place, statement in enumerate([*function.body, ptx.Statement("}")]):
         if stretch and (
             not statement.is_site
@@ -149,7 +157,17 @@ def write_function(function, sites):
             or stands_alone(stretch[0])
             or sum(len(each.results) for each in stretch) >= STRETCH_RESULTS
         ):
-            lines += write_stretch(stretch, sites[-1].stretch + 1 if sites else 1, sites)
+            number, first = sites[-1].stretch + 1 if sites else 1, 0
+            for each in stretch:
+                widths = tuple(bits for _, bits in each.results)
+                sites.append(
+                    Site(
+                        each.opcode, each.text, number, first, widths, each.steers, twins[place - 1]
+                    )
+                )
+                first += len(widths)
+            tested = twins[place - 1] == twin
+            lines += write_stretch(stretch, number) if tested else [each.text for each in stretch]
             stretch = []
         if statement.is_site:
             stretch.append(statement)
@@ -165,14 +183,14 @@ def write_function(function, sites):
     return "\n".join(lines) + "\n"
 
 
-def instrument(module, kernel):
-    """A module with that kernel alone, and its sites."""
+def instrument(module, kernel, twin=0):
+    """A module with that kernel alone, and its sites, of which it can corrupt those of `twin`."""
     text, sites, chosen = "", [], [kernel, *ptx.called_by(module, kernel)]
     for piece in module:
         if isinstance(piece, str):
             text += piece
         elif any(piece is each for each in chosen):
-            text += write_function(piece, sites)
+            text += write_function(piece, twin, sites)
         elif not piece.is_kernel:
             text += "\n".join([piece.head, *(each.text for each in piece.body), "}\n"])
     return text.replace(".address_size 64\n", ".address_size 64\n" + TABLE, 1), sites

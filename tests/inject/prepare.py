@@ -36,16 +36,18 @@ def prepare(checkout, folder):
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         for module in map(ptx.read_module, pool.map(compile_family, sources)):
             for kernel in (k for k in ptx.kernels_of(module) if KERNELS.match(k.name)):
-                text, sites = instrument.instrument(module, kernel)
+                sites = instrument.instrument(module, kernel)[1]
                 index[kernel.name] = {
                     "sites": [asdict(site) for site in sites],
                     "other_opcodes": sorted({s.opcode for s in kernel.body if not s.is_site}),
                 }
-                path = folder / f"{kernel.name}.ptx"
-                if not path.with_suffix(".cubin").exists() or path.read_text() != text:
-                    path.with_suffix(".cubin").unlink(missing_ok=True)
-                    path.write_text(text)
-                    changed.append(path)
+                for twin in {site.twin for site in sites}:
+                    text = instrument.instrument(module, kernel, twin)[0]
+                    path = folder / f"{kernel.name}.{twin}.ptx"
+                    if not path.with_suffix(".cubin").exists() or path.read_text() != text:
+                        path.with_suffix(".cubin").unlink(missing_ok=True)
+                        path.write_text(text)
+                        changed.append(path)
         list(pool.map(assemble, changed))
     (folder / "sites.json").write_text(json.dumps(index))
 

@@ -1,6 +1,7 @@
 """Reads PTX as nvcc writes it, and finds the instructions on which a fault can be put."""
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 HEAD = re.compile(
@@ -28,6 +29,7 @@ class Statement:
     register_bits: dict = field(default_factory=dict)
     targets: list = field(default_factory=list)  # the places in the body to which it may branch
     is_site: bool = False
+    steers: bool = False  # a wrong result might trap or hang
 
     @property
     def name(self):
@@ -159,6 +161,26 @@ def on_loops(body):
     return found
 
 
+def steering_registers(body):
+    """Those that can reach an address, a guard, or an instruction with no result."""
+    sources, found = defaultdict(set), set()
+    for each in body:
+        addresses = " ".join(operand for operand in each.operands if operand.startswith("["))
+        read = set(NAME.findall(" ".join(each.operands[bool(each.results) :])))
+        found |= set(NAME.findall(f"{each.guard} {addresses}"))
+        if not each.results or each.name == "wgmma":
+            found |= read
+        elif not each.stores:
+            for register, _ in each.results:
+                sources[register] |= read
+    left = list(found)
+    while left:
+        more = sources[left.pop()] - found
+        found |= more
+        left += more
+    return found
+
+
 def read_module(text):
     """Its functions, and the text between them, in their order.
 
@@ -169,8 +191,10 @@ def read_module(text):
         pieces.append(text[at : head.start()])
         body, at = read_body(text, head.end())
         is_kernel = head[1] == "entry"
+        steering = steering_registers(body)
         for place in on_loops(body) if is_kernel else range(len(body)):
             body[place].is_site = bool(body[place].results)
+            body[place].steers = any(name in steering for name, _ in body[place].results)
         pieces.append(Function(head[2], is_kernel, head[0], body))
     return [*pieces, text[at:]]
 

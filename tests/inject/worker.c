@@ -32,15 +32,20 @@ struct table {
 };
 
 struct kernel {
+    CUfunction function;
     char *name;
-    CUfunction plain, twin;
+};
+
+struct twin {
+    char *image;
+    CUfunction function;
     CUdeviceptr table;
-    unsigned shared_bytes; /* the most that the twin has been allowed */
 };
 
 static struct cuda_driver real;
 static struct kernel *kernels;
-static size_t kernel_count;
+static struct twin *twins;
+static size_t kernel_count, twin_count;
 
 static struct part part;
 static struct device *device;
@@ -49,23 +54,14 @@ static volatile uint32_t *struck;
 
 /* Of the run in progress. */
 static const char *faulty;
-static size_t twin_at;
+static const struct twin *twin;
 static json_object *mismatches, *launches;
-
-static size_t find_kernel(const char *name)
-{
-    for (size_t i = 0; i < kernel_count; i++)
-        if (strcmp(kernels[i].name, name) == 0)
-            return i;
-    *APPEND(kernels, kernel_count) = (struct kernel){.name = xstrdup(name)};
-    return kernel_count - 1;
-}
 
 static CUresult note_function(CUfunction *out, CUmodule module, const char *name)
 {
     CUresult result = real.module_function(out, module, name);
-    size_t at = find_kernel(name);
-    kernels[at].plain = result == CUDA_SUCCESS ? *out : NULL;
+    if (result == CUDA_SUCCESS)
+        *APPEND(kernels, kernel_count) = (struct kernel){*out, xstrdup(name)};
     return result;
 }
 
@@ -73,39 +69,44 @@ static CUresult launch(CUfunction function, unsigned gx, unsigned gy, unsigned g
                        unsigned by, unsigned bz, unsigned shared, CUstream stream,
                        void **parameters, void **extra)
 {
-    struct kernel *k = kernels;
-    while (k->plain != function)
+    const struct kernel *k = kernels;
+    while (k->function != function)
         k++;
-    int64_t count = json_object_get_int64(json_get(launches, k->name));
-    json_set_integer(launches, k->name, count + 1);
-    if (faulty && k == kernels + twin_at) {
-        function = k->twin;
-        uint32_t number = (uint32_t)count;
-        CUresult result = real.copy(k->table + offsetof(struct table, launch), (CUdeviceptr)&number,
-                                    sizeof number, stream);
-        if (result == CUDA_SUCCESS && shared > k->shared_bytes)
+    uint32_t number = (uint32_t)json_object_get_int(json_get(launches, k->name));
+    json_set_integer(launches, k->name, number + 1);
+    if (faulty && strcmp(faulty, k->name) == 0) {
+        function = twin->function;
+        CUresult result = real.copy(twin->table + offsetof(struct table, launch),
+                                    (CUdeviceptr)&number, sizeof number, stream);
+        if (result == CUDA_SUCCESS)
             result = real.function_set(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                                       (int)(k->shared_bytes = shared));
+                                       (int)shared);
         if (result != CUDA_SUCCESS)
             return result;
     }
     return real.launch(function, gx, gy, gz, bx, by, bz, shared, stream, parameters, extra);
 }
 
-static void load_twin(struct kernel *k, const char *image, struct err *e)
+static const struct twin *find_twin(const char *image, struct err *e)
 {
+    for (size_t i = 0; i < twin_count; i++)
+        if (strcmp(twins[i].image, image) == 0)
+            return &twins[i];
     void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
     PFN_cuModuleLoad_v2000 load = (PFN_cuModuleLoad_v2000)dlsym(driver, "cuModuleLoad");
     PFN_cuModuleGetGlobal_v3020 find =
         (PFN_cuModuleGetGlobal_v3020)dlsym(driver, "cuModuleGetGlobal_v2");
+    struct twin *t = APPEND(twins, twin_count);
+    *t = (struct twin){.image = xstrdup(image)};
     CUmodule module;
     size_t bytes = 0;
     device_enter(device);
     if (cuda_ok(load(&module, image), image, e) &&
-        cuda_ok(real.module_function(&k->twin, module, k->name), k->name, e) &&
-        cuda_ok(find(&k->table, &bytes, module, "inject_table"), "finding the table", e) &&
+        cuda_ok(real.module_function(&t->function, module, faulty), faulty, e) &&
+        cuda_ok(find(&t->table, &bytes, module, "inject_table"), "finding the table", e) &&
         bytes != sizeof(struct table))
         err_set(e, ST_INPUT, "the table of %s has %zu bytes", image, bytes);
+    return t;
 }
 
 static uint32_t word_at(json_object *array, size_t index)
@@ -115,10 +116,7 @@ static uint32_t word_at(json_object *array, size_t index)
 
 static void *arm(json_object *request, struct table *table, struct err *e)
 {
-    twin_at = find_kernel(faulty);
-    struct kernel *k = &kernels[twin_at];
-    if (!k->twin)
-        load_twin(k, json_get_text(request, "image"), e);
+    twin = find_twin(json_get_text(request, "image"), e);
     *table = (struct table){struck, .limit_ns = 1e9 * json_get_number(request, "limit_s")};
     for (size_t sm = 0; sm < SMS; sm++)
         struck[sm] = 0;
@@ -126,7 +124,7 @@ static void *arm(json_object *request, struct table *table, struct err *e)
         table->rows[word_at(f, 0) % SMS] = (struct table_row){
             word_at(f, 1), word_at(f, 2), word_at(f, 3), word_at(f, 4), .seed = word_at(f, 5)};
     void *address;
-    memcpy(&address, &k->table, sizeof address);
+    memcpy(&address, &twin->table, sizeof address);
     queue_read(queue, address, table, sizeof *table, e);
     return address;
 }
@@ -168,7 +166,8 @@ static json_object *run(json_object *request)
     /* A benchmark may report wrong data first and meet the trap afterwards. */
     device_enter(device);
     struct err after = {0};
-    bool alive = cuda_ok(real.context_wait(), "after the run", &after);
+    CUresult state = real.context_wait();
+    bool alive = cuda_ok(state, "after the run", &after);
     if (alive)
         device_release_to(device, mark);
     if (faulty)
@@ -178,6 +177,7 @@ static json_object *run(json_object *request)
     json_set_bool(reply, "passed", !err_failed(&e));
     json_set_bool(reply, "wrong_data", e.status == ST_WRONG_DATA);
     json_set_bool(reply, "alive", alive);
+    json_set_bool(reply, "hung", state == CUDA_ERROR_LAUNCH_FAILED); /* the deadline's `trap` */
     json_set(reply, "mismatches", mismatches);
     json_set(reply, "launches", launches);
     json_object *strikes = json_ensure_array(reply, "strikes");

@@ -57,7 +57,7 @@ class Workers:
     def run(self, request, patience_s):
         worker = self.ready.get(timeout=60)
         start = time.monotonic()
-        reply = worker.ask(request, patience_s) or {"alive": False, "passed": False}
+        reply = worker.ask(request, patience_s) or {"alive": False, "passed": False, "hung": True}
         if reply["alive"]:
             self.ready.put(worker)
         else:
