@@ -98,6 +98,21 @@ def test_sites_that_can_reach_an_address_or_a_branch_are_known():
     assert steering[-2:] == ["add", "setp"] and not {"wgmma", "cvt"} & set(steering)
 
 
+def test_a_short_loop_that_reads_the_clock_is_a_wait():
+    work = "add.u64 %rd1, %rd1, 1;" * 30
+    [kernel] = ptx.kernels_of(
+        ptx.read_module(
+            ".entry k() { .reg .b64 %rd<4>; .reg .pred %p<2>; WORK: mov.u64 %rd2, %clock64;"
+            "WAIT: mov.u64 %rd3, %clock64; setp.lt.u64 %p1, %rd3, %rd2; @%p1 bra WAIT;"
+            f"{work} bra WORK; }}"
+        )
+    )
+    assert [each.operands[0] for each in kernel.body if each.is_site and each.waits] == [
+        "%rd3",
+        "%p1",
+    ]
+
+
 def test_a_twin_assembles(tmp_path):
     need(shutil.which("ptxas"), "the CUDA toolkit")
     (tmp_path / "looped.ptx").write_text(twin("looped")[0])
@@ -177,7 +192,10 @@ class Card:
 
 
 SITES = {
-    "k": [instrument.Site("add.s32", f, n, 0, (32,), n % 2, 0) for n, f in enumerate(Card.FATES)]
+    "k": [
+        instrument.Site("add.s32", f, n, 0, (32,), n % 2, False, 0)
+        for n, f in enumerate(Card.FATES)
+    ]
 }
 
 
@@ -203,7 +221,7 @@ def test_each_fault_gets_its_own_outcome_whatever_runs_beside_it(tmp_path, cut_a
         for kind in campaign.CHANCES:
             fate = fault.site.text
             assert figures.outcome_of(journal, kind, fault) == expected.get(fate, fate)
-            assert journal.get(f"{kind} {fault.number}")["launches"] <= 500
+            assert journal.get(f"{kind} {fault.number}").get("launches", 0) <= 500
     assert "| All | 100 |" in figures.report(journal, SITES)
 
 

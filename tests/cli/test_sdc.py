@@ -64,13 +64,13 @@ def test_a_wrong_sm_is_named_and_replayed(build, tmp_path, calls, replay, return
 
 
 def test_a_wrong_tile_and_a_wrong_store_name_their_sm(build, tmp_path):
-    """The second of five products gives tile 3 to SM 2. Those that store come after five more."""
+    """The second of five products gives tile 3 to SM 1. Those that store come after five more."""
     in_sums = rig.fault("flip", "gemm/*", call=2, member=TILES_AT, offset=3 * TILE_BYTES)
     in_store = rig.fault("flip", "gemm/*", call=7, offset=3 * 128 * 4 * 4)
     for out, fault in (("sums", in_sums), ("store", in_store)):
         search = Search(build, tmp_path, "gemm.fp32", faults=[fault], out=out)
         first = search.events[0]
-        assert (first["detail"]["unit"], first["detail"]["sm"]) == ("gemm.fp32", 2)
+        assert (first["detail"]["unit"], first["detail"]["sm"]) == ("gemm.fp32", 1)
         assert ("stored tiles" in first["message"]) == (out == "store")
 
 

@@ -59,21 +59,28 @@ def outcome_of(journal, kind, fault):
     return journal.get(f"{kind} {fault.number}").get("outcome", "unsettled")
 
 
+def loop_of(fault):
+    if fault.kernel == "matrix_fill":
+        return "Making operands"
+    return "Waiting" if fault.site.waits else "Working"
+
+
 def report(journal, sites):
     faults, text = faults_of(journal, sites), ""
     for kind in CHANCES:
         outcomes = [outcome_of(journal, kind, fault) for fault in faults]
         text += f"## {kind}: {dict(Counter(outcomes))}\n\n"
         for heading, key in (
+            ("Loops", loop_of),
             ("Kernel", lambda fault: fault.kernel),
             ("Class", lambda fault: class_of(fault.site.opcode)),
         ):
             parts = defaultdict(list)
             for fault, outcome in zip(faults, outcomes, strict=True):
-                parts[key(fault)].append(outcome)
-            text += table(
-                heading, [*(row(*p) for p in sorted(parts.items())), row("All", outcomes)]
-            )
+                if key is loop_of or loop_of(fault) == "Working":
+                    parts[key(fault)].append(outcome)
+            whole = [outcome for part in parts.values() for outcome in part]
+            text += table(heading, [*(row(*p) for p in sorted(parts.items())), row("All", whole)])
         for fault, outcome in sorted(zip(faults, outcomes, strict=True), key=lambda p: p[0].kernel):
             if outcome in ("escaped", "caught", "error"):
                 strikes = journal.get(f"{kind} {fault.number}")["strikes"]

@@ -73,6 +73,7 @@ class Site:
     first: int  # the number, within the stretch, of its first result
     widths: tuple
     steers: bool
+    waits: bool
     twin: int
 
     def locate(self, bit):
@@ -162,7 +163,14 @@ def write_function(function, twin, sites):
                 widths = tuple(bits for _, bits in each.results)
                 sites.append(
                     Site(
-                        each.opcode, each.text, number, first, widths, each.steers, twins[place - 1]
+                        each.opcode,
+                        each.text,
+                        number,
+                        first,
+                        widths,
+                        each.steers,
+                        each.waits,
+                        twins[place - 1],
                     )
                 )
                 first += len(widths)

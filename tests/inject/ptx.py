@@ -15,6 +15,7 @@ NAME = re.compile(r"[%\w$.]+")
 # Their first operand may be a register, and is then read.
 READS_FIRST = re.compile(r"(bar|barrier)(?!.*\.red)\b|(brx|call|nanosleep|stackrestore)\b")
 STORES = re.compile(r"(st|stmatrix|red)\b")
+LONGEST_WAIT = 24  # statements
 
 
 @dataclass
@@ -29,6 +30,7 @@ class Statement:
     register_bits: dict = field(default_factory=dict)
     targets: list = field(default_factory=list)  # the places in the body to which it may branch
     is_site: bool = False
+    waits: bool = False
     steers: bool = False  # a wrong result might trap or hang
 
     @property
@@ -136,13 +138,33 @@ def read_body(text, at):
     return body, at
 
 
-def on_loops(body):
-    """The places from which control can come back to the same place."""
+def successors(body):
     after = [list(each.targets) for each in body] + [[]]
-    before = [[] for _ in after]
     for place, statement in enumerate(body):
         if statement.guard or statement.name not in ("bra", "brx", "ret", "exit", "trap"):
             after[place].append(place + 1)
+    return after
+
+
+def on_waits(body):
+    """The places on short loops that read the clock or sleep."""
+    after, found = successors(body), set()
+    for start, statement in enumerate(body):
+        if statement.name == "nanosleep" or "%clock64" in statement.operands:
+            paths = [[start]]
+            for path in paths:
+                if start in after[path[-1]]:
+                    found |= set(path)
+                elif len(path) < LONGEST_WAIT:
+                    paths += [[*path, place] for place in after[path[-1]] if place not in path]
+    return found
+
+
+def on_loops(body):
+    """The places from which control can come back to the same place."""
+    after = successors(body)
+    before = [[] for _ in after]
+    for place in range(len(body)):
         for following in after[place]:
             before[following].append(place)
 
@@ -191,9 +213,10 @@ def read_module(text):
         pieces.append(text[at : head.start()])
         body, at = read_body(text, head.end())
         is_kernel = head[1] == "entry"
-        steering = steering_registers(body)
+        steering, waits = steering_registers(body), on_waits(body)
         for place in on_loops(body) if is_kernel else range(len(body)):
             body[place].is_site = bool(body[place].results)
+            body[place].waits = place in waits
             body[place].steers = any(name in steering for name, _ in body[place].results)
         pieces.append(Function(head[2], is_kernel, head[0], body))
     return [*pieces, text[at:]]

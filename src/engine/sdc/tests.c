@@ -13,6 +13,11 @@
 /* Of k. The products that store are shallow, since they are there for what follows the sums. */
 #define DEEP_ROW_BYTES 16384
 #define SHALLOW_ROW_BYTES 1024
+/* Of m. In a stored product most of the last tile lies outside the matrix. That tests the edges,
+ * and the sums there get only zeros added, so they keep an error that any other term would round
+ * away. */
+#define WIDTH 1024
+#define RAGGED_WIDTH 776
 
 static bool is_chosen(const char *units, const char *unit)
 {
@@ -94,7 +99,9 @@ static struct sdc_test own_products(const struct sdc_tests *t, enum dtype dtype,
     test.heavy = !stored;
     struct gemm_problem *problem = &test.products.work.problem;
     *problem = (struct gemm_problem){.dtype = dtype,
-                                     .m = info->is_gpu ? 1024 : 4,
+                                     .m = !info->is_gpu ? 4
+                                          : stored      ? RAGGED_WIDTH
+                                                        : WIDTH,
                                      .n = (int64_t)GEMM_TILE_N * info->units,
                                      .k = (stored ? SHALLOW_ROW_BYTES : DEEP_ROW_BYTES) /
                                           dtype_bytes(dtype),

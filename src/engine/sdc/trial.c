@@ -124,7 +124,7 @@ static void fill(const struct gemm_work *work, void *operand, int64_t rows, uint
     matrix_enqueue_fill(work->queue, &args, e);
 }
 
-/* Each product moves every tile on to another SM. */
+/* Each product moves every tile on to another SM, from where the last seed left it. */
 static void enqueue_products(struct sdc_tests *t, struct sdc_trial *trial, struct err *e)
 {
     const struct sdc_test *test = trial->test;
@@ -136,7 +136,7 @@ static void enqueue_products(struct sdc_tests *t, struct sdc_trial *trial, struc
         struct gemm_tile *tiles = t->tiles + (size_t)i * gemm_tile_count(&work->problem);
         if (test->stored)
             gemm_work_poison(work, e);
-        gemm_work_enqueue_tiles(work, tiles, (uint32_t)i, e);
+        gemm_work_enqueue_tiles(work, tiles, (uint32_t)(trial->seed % 1024 * test->count + i), e);
         if (test->stored)
             gemm_enqueue_hash(work->queue, &work->problem, work->c, tiles, e);
     }
