@@ -92,6 +92,8 @@ void decline_share(struct decline_series *series, size_t count, double *cells, s
 
 static double deviation_of(const struct numbers *numbers)
 {
+    if (!numbers->items)
+        return 0;
     double middle = stats_median(numbers->items, numbers->count);
     double *distances = xcalloc(numbers->count, sizeof *distances);
     for (size_t i = 0; i < numbers->count; i++)
@@ -137,14 +139,18 @@ struct noise {
 /* Gives the series' own deviation. */
 static double note_noise(struct noise *noise, const double *own, size_t count)
 {
-    size_t first = noise->steps.count;
-    for (size_t i = 1; i < count; i++)
+    struct numbers steps = {0};
+    for (size_t i = 1; i < count; i++) {
+        add(&steps, own[i] - own[i - 1]);
         add(&noise->steps, own[i] - own[i - 1]);
+    }
     for (size_t i = 2; i + 2 < count; i++) {
         double around[] = {own[i - 2], own[i - 1], own[i + 1], own[i + 2]};
         add(&noise->dips, stats_median(around, COUNT(around)) - own[i]);
     }
-    return deviation_of(&(struct numbers){noise->steps.items + first, count - 1}) / sqrt(2);
+    double deviation = deviation_of(&steps) / sqrt(2);
+    free(steps.items);
+    return deviation;
 }
 
 static double chance_of(const struct numbers *dips, double threshold)

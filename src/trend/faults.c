@@ -113,7 +113,7 @@ static struct course follow(const struct trend_state *t, size_t at, const struct
 static void report(struct trend_state *t, size_t part, const struct wear_fault *kind,
                    struct course course)
 {
-    char *message = xformat("it has had %s %zu times: by %s, and after %s again by %s", kind->name,
+    char *message = xformat("%s, %zu times: first seen on %s, and after %s again on %s", kind->name,
                             course.times, trend_date(course.first).text, course.returned_after,
                             trend_date(course.latest).text);
     text_append(&message, " (%s: %s)", course.newest->check,
@@ -140,14 +140,14 @@ static void list_failure(struct trend_state *t, const struct trend_run *run, dou
     const char *node = t->nodes[run->node].name;
     for (size_t i = out->failure_count; i-- > 0;) {
         struct trend_failure *known = &out->failures[i];
-        if (known->check == fault->check && known->node == node &&
+        if (known->check == fault->check && known->node == node && known->boot == run->boot &&
             (known->until >= previous || known->message == fault->message)) {
             known->until = run->time;
             return;
         }
     }
     *APPEND(out->failures, out->failure_count) =
-        (struct trend_failure){node, fault->check, fault->message, run->time, run->time};
+        (struct trend_failure){node, run->boot, fault->check, fault->message, run->time, run->time};
 }
 
 static void judge_part_faults(struct trend_state *t, size_t at)

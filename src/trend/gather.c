@@ -245,16 +245,14 @@ static void set_add(json_object *set, char *owned_text)
     free(owned_text);
 }
 
+/* The addresses at which a GPU answers. That one was lost and came back shows only in their order.
+ */
 static const char *digest_inventory(const struct gathering *g)
 {
-    const struct run *run = g->run;
     json_object *set = json_object_new_object();
-    for (size_t i = 0; i < run->part_count; i++) {
-        const struct part *part = &run->parts[i];
-        if (part_is_gpu(part->name) || !strcmp(part->kind, "nic"))
-            set_add(set, xformat("%s %s %s %d", part->name, text_or(part->pci, ""),
-                                 text_or(part_identity(part), ""), !part->state.missing));
-    }
+    for (const struct part *part = g->run->parts; part < g->run->parts + g->run->part_count; part++)
+        if (part_is_gpu(part->name) && !part->state.missing)
+            json_set_bool(set, text_or(part->pci, part->name), true);
     return digest_of(g, set);
 }
 

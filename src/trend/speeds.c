@@ -131,7 +131,7 @@ static void judge_leftovers(struct search *s, struct leftover *leftovers, size_t
 {
     struct panel weekly = {0}, lone = {0};
     struct map cells = {0};
-    const char **stacks = NULL;
+    const char **stacks = xcalloc(1, sizeof *stacks); /* of each cell */
     size_t cell_count = 0;
     for (size_t i = 0; i < count; i++)
         if (leftovers[i].count)
@@ -276,7 +276,7 @@ static char *describe(const struct search *s, const struct found *found, double 
     if (weekly > 0.001 && weekly < line->loss)
         text_append(&text, "; it loses %.1f%% a week", 100 * weekly);
     if (weekly > 0.001 && weekly < line->loss && weeks > 0)
-        text_append(&text, ", and would reach its limit of %s in about %.0f week%s",
+        text_append(&text, ", and would reach its fixed limit of %s in about %.0f week%s",
                     format_figure(limit).text, ceil(weeks), weeks > 1 ? "s" : "");
     return text;
 }

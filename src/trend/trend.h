@@ -39,9 +39,9 @@ struct trend_stay {
     size_t runs;
 };
 
-/* A failure of a part, with its repeats in later runs. */
+/* A failure of a part, with its repeats in later runs of that boot. */
 struct trend_failure {
-    const char *node, *check, *message;
+    const char *node, *boot, *check, *message;
     double from, until;
 };
 

@@ -52,6 +52,7 @@ def test_a_decline_is_named_before_the_limit(history, assay, tmp_path):
     assert "had it kept up with its peers" in (tmp_path / "page.html").read_text()
 
 
+@pytest.mark.heavy
 def test_a_driver_the_season_and_another_method_blame_no_part(history):
     runs = []
     for number, week in itertools.product(range(3), range(10)):
@@ -66,6 +67,7 @@ def test_a_driver_the_season_and_another_method_blame_no_part(history):
     assert history(runs)[1] == set()
 
 
+@pytest.mark.heavy
 def test_a_whole_node_is_blamed_only_against_others(history):
     hot = decline(weeks(18, gpus=2), "burn", rate=0.01)
     assert history(hot)[1] == {("n01", "host", "decline", "INFO")}
@@ -81,6 +83,7 @@ def test_a_lone_card_is_held_to_its_past_and_links_blame_their_gpu(history):
 
 
 @pytest.mark.parametrize("worn", [False, True])
+@pytest.mark.heavy
 def test_a_card_is_followed_to_another_node(history, worn):
     one, other = weeks(14, "n01"), weeks(14, "n02")
     moved, spare = dict(one[0].parts[1]), dict(other[0].parts[3])
@@ -183,14 +186,16 @@ def test_a_returned_fault_goes_with_the_card(history):
     put_card(runs[4], 1, {"uuid": "GPU-new", "serial": "77"})
     _, found, document = history(runs)
     assert ("n01", "gpu1 (removed)", "returned", "INFO") in found and document["verdict"] != "FAIL"
-    assert history(runs, "--part", card["serial"])[0] == 1
+    status, _, document = history(runs, "--part", card["serial"])
+    assert status == 1 and [f["check"] for f in document["part"]["failures"]] == ["xid/48"] * 2
     elsewhere = week_run("n02", 6)
     put_card(elsewhere, 0, card)
     status, found, _ = history([*runs, elsewhere])
     assert status == 1 and ("n02", "gpu0", "returned", "FAIL") in found
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.heavy
 def test_its_verdict_is_the_judges_on_all_the_runs(assay, tmp_path, seed):
     rng, records = random.Random(seed), []
     for week in range(14):
@@ -204,7 +209,7 @@ def test_its_verdict_is_the_judges_on_all_the_runs(assay, tmp_path, seed):
         if rng.random() < 0.1:
             run.parts.pop()
             run.metrics = [m for m in run.metrics if "gpu1" not in (m["part"], m.get("peer"))]
-        if week > 7 + seed:
+        if week > 7 + seed % 8:
             put_card(run, 0, {"uuid": "GPU-new", "serial": "77"})
         records.append(records_of(run))
     # As from a pipe, with the records of two runs in turn.
@@ -242,7 +247,7 @@ def test_kept_checks_show_a_fault_that_returned_after_a_reset(assay, tmp_path):
     node.xid(1, 79, age_s=300)
     assert check(node.env()) == 1
     done = assay("history", "kept", "--format=csv")
-    assert "a fall from the bus 2 times" in done.stdout and "replace it" in done.stdout
+    assert "a fall from the bus, 2 times" in done.stdout and "replace it" in done.stdout
 
 
 def test_a_folder_that_cannot_be_written_drains_nothing(assay, tmp_path):

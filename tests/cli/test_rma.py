@@ -134,7 +134,7 @@ def test_a_moved_card_brings_its_past_without_the_other_node(assay, tmp_path, mo
     assert done.returncode == 0, done.stderr
     files = unpack(tmp_path / "a:b.tgz")
     assert (
-        "uncorrectable memory errors 2 times" in files["history.md"]
+        "uncorrectable memory errors, 2 times" in files["history.md"]
         and "other-1" in files["history.md"]
     )
     assert (
