@@ -7,6 +7,7 @@
 #include "catalog/benchmarks.h"
 #include "catalog/gpus.h"
 #include "fleet/state.h"
+#include "judge/expect.h"
 #include "judge/jobs.h"
 
 struct guess {
@@ -298,16 +299,18 @@ static void keep_figures(struct fleet_table *table, struct fleet_node *host,
     }
 }
 
-/* Of a port's record only what names it, which belongs to the table; NULL for other parts. */
+/* Of a port's record only its name and role, which belong to the table; NULL for other parts. */
 static json_object *port_record(struct fleet_table *table, json_object *part)
 {
     const char *device = json_get_text(part, "device");
     if (!device)
         return NULL;
     table->ports = table->ports ? table->ports : json_object_new_object();
-    char *key = xformat("%s:%g", device, json_get_number(part, "port"));
+    const char *role = json_get_text(part, "role");
+    char *key = xformat("%s:%g %s", device, json_get_number(part, "port"), text_or(role, ""));
     json_object *record = json_ensure_object(table->ports, key);
     json_set_text(record, "device", device);
+    json_set_text(record, "role", role);
     json_set_number(record, "port", json_get_number(part, "port"));
     free(key);
     return record;
@@ -343,12 +346,33 @@ static json_object *time_only(json_object *record)
     return copy;
 }
 
+/* The least that a rail's PCIe link carries; 0 if that is unknown, or has a finding already. A
+ * virtual machine's bridges often claim the first generations, and slow nothing. */
+static double slowest_bus(const struct node_verdict *verdict)
+{
+    double least = NAN;
+    for (const struct figure *f = verdict->figures;
+         f && f < verdict->figures + verdict->figure_count; f++) {
+        const struct metric *m = f->metric;
+        const struct part *port =
+            strncmp(m->name, "port.pcie.", 10) ? NULL : run_find_part(f->run, m->part);
+        if (!port || !part_has_role(port, "rail"))
+            continue;
+        if (f->grade > GRADE_WARN)
+            return 0;
+        if (!strcmp(m->name, "port.pcie.generation") && fmax(m->value, m->nominal) >= 3)
+            least = fmin(least, json_get_number(m->context, "carries_gbps"));
+    }
+    return fmax(least, 0);
+}
+
 /* A rate that the node's limits state is not also held to other nodes'. */
 static void keep_links(struct fleet_table *table, struct equipment *equipment,
                        const struct node_verdict *verdict, const struct run *run)
 {
     json_object *limits = table->request->limits;
-    json_object *expect = json_get(limits ? limits : json_get(run->header, "limits"), "expect");
+    struct expect expect = expect_parse(
+        json_get(limits ? limits : json_get(run->header, "limits"), "expect"), &(struct err){0});
     char *addresses = NULL;
     for (const struct part *port = run->parts; port < run->parts + run->part_count; port++) {
         if (!part_has_role(port, "rail") ||
@@ -366,8 +390,14 @@ static void keep_links(struct fleet_table *table, struct equipment *equipment,
                            text_or(json_get_text(port->json, "link_layer"), "")));
     }
     equipment->rail_addresses = fleet_table_intern_owned(table, addresses);
-    equipment->rails_expected = json_get(expect, "rails") != NULL;
-    equipment->known[RESOURCE_RAIL_RATE] = !json_get(expect, "rail_gbps");
+    equipment->rails_expected = expect.rails > 0;
+    equipment->known[RESOURCE_RAIL_RATE] = !(expect.rail_gbps > 0);
+    double bus = slowest_bus(verdict);
+    equipment->amounts[RESOURCE_RAIL_BUS] = bus;
+    equipment->adapters[RESOURCE_RAIL_BUS] =
+        bus > 0 ? equipment->adapters[RESOURCE_RAIL_RATE] : NULL;
+    equipment->known[RESOURCE_RAIL_BUS] =
+        bus < (expect.rail_gbps > 0 ? expect.rail_gbps : equipment->amounts[RESOURCE_RAIL_RATE]);
     for (const struct figure *f = verdict->figures;
          f && f < verdict->figures + verdict->figure_count; f++) {
         if (strcmp(f->metric->name, "interface_rate") != 0 || !(f->metric->value > 0))
@@ -396,9 +426,15 @@ static void keep_equipment(struct fleet_table *table, struct equipment *equipmen
     for (size_t i = 0; i < newest->part_count; i++) {
         const struct part *port = &newest->parts[i];
         const char *state = json_get_text(port->json, "state");
-        equipment->amounts[RESOURCE_PORTS] +=
-            !strcmp(port->kind, "nic") && !part_has_role(port, "management") &&
-            (state ? !strcmp(state, "ACTIVE") : !json_get(port->json, "role"));
+        if (strcmp(port->kind, "nic") != 0)
+            continue;
+        bool has_role = json_get(port->json, "role") != NULL;
+        bool active = state ? !strcmp(state, "ACTIVE") : !has_role;
+        equipment->without_roles |= !has_role;
+        if (part_has_role(port, "management"))
+            equipment->management += active;
+        else
+            equipment->amounts[RESOURCE_PORTS] += active;
     }
     json_object *host = json_get(newest->header, "host");
     equipment->amounts[RESOURCE_CORES] = fmax(json_get_number(host, "cores"), 0);

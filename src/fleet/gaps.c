@@ -101,6 +101,9 @@ static void report_gaps(struct fleet_table *table, struct fleet_node *host, cons
         if (holdings[p] >= (needs_peers ? HAS : HAS_ALONE) || 2 * holders[p] < peers ||
             location->optional)
             continue;
+        const struct part *part = run_find_part(&host->run, location->part);
+        if (part && part_has_role(part, "management")) /* no run would read it */
+            continue;
         size_t at = count;
         while (at > 0 && (gaps[at - 1].first->bench != location->bench ||
                           gaps[at - 1].holding != holdings[p]))

@@ -28,6 +28,11 @@ static const struct wording {
     [RESOURCE_MEMORY] = {"of memory", "of memory", NULL,
                          "memory modules are absent, or were mapped out at boot",
                          "read the BMC's event log, then reseat or replace the modules"},
+    [RESOURCE_RAIL_BUS] =
+        {"Gb/s of PCIe for a rail", "Gb/s of PCIe for a rail", NULL,
+         "an adapter's slot is set to fewer lanes or an older generation, or its link trained low",
+         "compare the slots and BIOS settings with a peer's; if it was built so, state what it "
+         "carries as `expect: {rail_gbps: N}`"},
     [RESOURCE_RAIL_RATE] =
         {"Gb/s on each rail", "Gb/s on each rail", NULL,
          "its links all trained at a lower rate: the cables' type, or a port's or switch's setting",
@@ -37,8 +42,7 @@ static const struct wording {
         {"Gb/s on its TCP interface", "Gb/s on its TCP interface", NULL,
          "its link trained at a lower rate, or a member of its bond is down",
          "compare ethtool's output with a peer's; if it was built so, give `interface_rate` a "
-         "`min` "
-         "in the limits"},
+         "`min` in the limits"},
 };
 
 /* Nodes with the same amount of one resource. */
@@ -47,6 +51,7 @@ struct class
     struct cohort nodes;
     double amount;
     struct class *home; /* the kind that they belong to */
+    bool in_doubt;      /* they are so many that they may be a kind themselves */
 };
 
 static int by_amount(const void *left, const void *right, void *resource)
@@ -72,7 +77,7 @@ static size_t classes_of(struct cohort all, enum fleet_resource resource, struct
     for (size_t i = 0; i < all.count; i++) {
         double amount = all.hosts[i]->equipment.amounts[resource];
         if (!count || is_less(resource, amount, (*out)[count - 1].amount))
-            *APPEND(*out, count) = (struct class){{&all.hosts[i], 0}, amount, NULL};
+            *APPEND(*out, count) = (struct class){{&all.hosts[i], 0}, amount, NULL, false};
         (*out)[count - 1].nodes.count++;
     }
     return count;
@@ -102,6 +107,18 @@ static void find_homes(struct class *classes, size_t count, size_t nodes,
     }
     for (struct class *c = classes; c < classes + count && !c->home; c++)
         c->home = largest ? largest : &classes[count - 1];
+}
+
+/* One setting of a switch or of the firmware slows many nodes alike. So with the same adapters, no
+ * number of nodes is a kind beside several that get more from them. */
+static void doubt_lesser_kinds(struct class *classes, size_t count, size_t nodes)
+{
+    size_t ahead = 0;
+    for (struct class *c = classes; c < classes + count; ahead += c++->nodes.count) {
+        c->in_doubt =
+            c->home->amount <= c->amount && (ahead >= FLEET_LEAST_NODES || 5 * ahead >= nodes);
+        c->home = c->in_doubt ? classes : c->home;
+    }
 }
 
 static char *say_amount(enum fleet_resource resource, double amount)
@@ -157,8 +174,8 @@ static void report_shortage(struct fleet_table *table, struct fleet_node *host,
         .grade = GRADE_FAIL,
         .check = "inventory",
         .part = NODE_PART,
-        .message =
-            xformat("it has %s, where %zu like nodes have %s", has, home->nodes.count, usual),
+        .message = xformat("it has %s, where %zu like %s %s", has, home->nodes.count,
+                           home->nodes.count == 1 ? "node has" : "nodes have", usual),
         .cause = (char *)wording->cause,
         .action = (char *)wording->action,
         .repeat = resource == RESOURCE_GPUS
@@ -182,8 +199,10 @@ static void report_shortage(struct fleet_table *table, struct fleet_node *host,
         finding.grade = GRADE_INCOMPLETE;
         text_append(&finding.message, "; %zu nodes are like this one", own->nodes.count);
         finding.cause = "either these are another kind of node, or they share a fault";
-        if (resource < RESOURCE_RAIL_RATE)
+        if (resource <= RESOURCE_MEMORY)
             finding.action = "if they were built so, judge them by themselves; else repair them";
+    } else if (own->in_doubt) {
+        finding.grade = GRADE_INCOMPLETE;
     }
     fleet_node_find(table, host, finding);
     free(finding.message);
@@ -226,6 +245,8 @@ static void sort_cohort(struct sorting *s, size_t at, enum fleet_resource resour
     struct class *classes = NULL;
     size_t count = classes_of(all, resource, &classes);
     find_homes(classes, count, all.count, resource);
+    if (resource > RESOURCE_MEMORY)
+        doubt_lesser_kinds(classes, count, all.count);
     note_kinds(s->fleet, classes, count, resource);
     for (const struct class *c = classes; c < classes + count; c++)
         for (size_t i = 0; c->amount < c->home->amount && i < c->nodes.count; i++) {
@@ -290,8 +311,20 @@ static void drop_finding(struct node_verdict *node, const char *check)
     node->finding_count = kept;
 }
 
-/* Most nodes of a kind do not lose the same adapters. */
-static void settle_uneven_rails(struct cohort cohort)
+/* The most rails yet seen on a node with this one's GPUs and adapter. */
+static size_t most_rails(struct map *seen, const struct fleet_node *host)
+{
+    const struct equipment *its = &host->equipment;
+    struct map_key_field gpus = key_of_number((size_t)its->amounts[RESOURCE_GPUS]);
+    struct map_key key = KEY(host->model, gpus.text, its->adapters[RESOURCE_RAIL_RATE]);
+    size_t most = map_get_or_set(seen, key, 0);
+    most = MAX(most, (size_t)its->rails);
+    map_set(seen, key, most);
+    return most;
+}
+
+/* Most nodes of a kind do not lose the same adapters, unless some node shows what they had. */
+static void settle_uneven_rails(struct cohort cohort, struct map *rails)
 {
     struct map alike = {0};
     for (int counted = 0; counted < 2; counted++)
@@ -300,32 +333,51 @@ static void settle_uneven_rails(struct cohort cohort)
             size_t count = map_get_or_set(&alike, KEY(addresses), 0);
             if (!counted)
                 map_set(&alike, KEY(addresses), count + 1);
-            else if (count >= FEWEST_FOR_A_DESIGN && 2 * count > cohort.count)
+            else if (count >= FEWEST_FOR_A_DESIGN && 2 * count > cohort.count &&
+                     most_rails(rails, cohort.hosts[m]) == (size_t)cohort.hosts[m]->equipment.rails)
                 drop_finding(&cohort.hosts[m]->verdict, RAILS_UNEVEN);
         }
     map_free(&alike);
 }
 
+/* Results from before ports had roles count the management ports, so beside those all do. */
+static void count_ports_alike(struct cohort cohort)
+{
+    bool any = false;
+    for (size_t m = 0; m < cohort.count; m++)
+        any |= cohort.hosts[m]->equipment.without_roles;
+    for (size_t m = 0; any && m < cohort.count; m++) {
+        struct equipment *its = &cohort.hosts[m]->equipment;
+        its->amounts[RESOURCE_PORTS] += its->management;
+        its->management = 0;
+    }
+}
+
 size_t kinds_find(struct fleet_table *table, struct fleet *fleet, struct cohort **out)
 {
     struct sorting s = {.table = table, .fleet = fleet};
-    struct map models = {0};
+    struct map models = {0}, rails = {0};
     for (size_t m = 0; m < table->fleet_node_count; m++) {
         struct fleet_node *host = table->hosts[m];
         size_t at = map_get_or_set(&models, KEY(host->model), s.count);
         struct cohort *cohort = at < s.count ? &s.cohorts[at] : APPEND(s.cohorts, s.count);
         *APPEND(cohort->hosts, cohort->count) = host;
         host->equipment.lacks_parts = has_failed_inventory(host);
+        most_rails(&rails, host);
     }
     map_free(&models);
+    for (size_t i = 0; i < s.count; i++)
+        count_ports_alike(s.cohorts[i]);
     for (enum fleet_resource resource = 0; resource <= RESOURCE_MEMORY; resource++)
         for (size_t i = 0, count = s.count; i < count; i++)
             sort_cohort(&s, i, resource);
     for (size_t i = 0; i < s.count; i++) {
-        compare_rates(&s, s.cohorts[i], RESOURCE_RAIL_RATE);
-        compare_rates(&s, s.cohorts[i], RESOURCE_INTERFACE_RATE);
-        settle_uneven_rails(s.cohorts[i]);
+        for (enum fleet_resource resource = RESOURCE_RAIL_RATE; resource < RESOURCE_COUNT;
+             resource++)
+            compare_rates(&s, s.cohorts[i], resource);
+        settle_uneven_rails(s.cohorts[i], &rails);
     }
+    map_free(&rails);
     *out = s.cohorts;
     return s.count;
 }

@@ -61,7 +61,8 @@ enum fleet_resource {
     RESOURCE_PORTS,
     RESOURCE_CORES,
     RESOURCE_MEMORY,
-    RESOURCE_RAIL_RATE, /* these two are compared only among nodes with the same `adapters` */
+    RESOURCE_RAIL_RATE, /* from here on, only nodes with the same `adapters` are compared */
+    RESOURCE_RAIL_BUS,
     RESOURCE_INTERFACE_RATE,
     RESOURCE_COUNT
 };
@@ -74,6 +75,8 @@ struct equipment {
     const char *adapters[RESOURCE_COUNT]; /* the model that has such a rate; else NULL */
     const char *rail_addresses;
     int rails;           /* that are active */
+    int management;      /* active ports that are not in `amounts` */
+    bool without_roles;  /* its results do not tell those from the others */
     bool rails_expected; /* its limits say how many it should have */
 };
 

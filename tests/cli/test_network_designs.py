@@ -13,7 +13,7 @@ from faulty import rig
 from healthy_nodes import load
 from ranks.jobs import free_port
 from speeds import GIB, failed, judge_fixture, speeds  # noqa: F401
-from standin.node import make_node, write
+from standin.node import link_files, make_node, write
 from verbs.machines import EFA, ETHERNET
 from verbs.tree import port, with_ports
 
@@ -183,6 +183,9 @@ CLUSTERS = {
     "one node at half the rate of its like": ([FOUR, FOUR, SLOW], "", [{SHORT}]),
     "the same, as ordered": ([FOUR, FOUR, SLOW], "rail_gbps: 200", []),
     "two nodes at half the rate": ([FOUR] * 3 + [SLOW] * 2, "", [{UNSURE}] * 2),
+    "one of two at half the rate": ([FOUR, SLOW], "", [{UNSURE}]),
+    "one with narrow slots": (
+        [FOUR, FOUR, beside("0123", bus_files=link_files(8, max_width=8))], "", [{SHORT}]),
     "one node with slower adapters": ([FOUR, FOUR, beside("0123", **HDR)], "", []),
     "one with fewer of another adapter": ([FOUR, FOUR, beside("02", **HDR)], "", [{UNSURE}]),
     "one that lost half of its adapters": ([FOUR, FOUR, beside("02")], "", [{SHORT}]),
