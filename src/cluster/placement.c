@@ -158,6 +158,7 @@ void placement_of_pod(json_object *pod, struct placement *out)
     } else if (!same_text(phase, "Running") || waiting) {
         set_by(out, strstr(waits_for, "Image") ? PLACEMENT_NO_IMAGE : PLACEMENT_NOT_STARTED,
                "its pod did not start", waiting);
-        out->may_clear = true;
+        out->may_clear =
+            !same_text(waits_for, "ErrImageNeverPull") && !same_text(waits_for, "InvalidImageName");
     }
 }

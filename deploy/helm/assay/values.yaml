@@ -57,6 +57,7 @@ preflight:
   args: [check, --exit-style, slurm]
   # Those of the job, with its RDMA resource: the kubelet then gives both the same devices.
   limits: {} # default: nvidia.com/gpu: 8
+  env: [] # for jobs without RDMA, [{name: ASSAY_RAILS, value: none}]
 
 metrics:
   port: 9410

@@ -5,6 +5,9 @@ initContainers:
     {{- include "assay.confined" 65534 | nindent 4 }}
     args: {{ toStrings .Values.preflight.args | toJson }}
     env: {{- include "assay.env" . | nindent 6 }}
+      {{- range .Values.preflight.env }}
+      - {{ toJson . }}
+      {{- end }}
     resources: {limits: {{ .Values.preflight.limits | default (dict "nvidia.com/gpu" 8) | toJson }}}
     terminationMessagePolicy: FallbackToLogsOnError
     volumeMounts: [{name: assay-results, mountPath: /results}]
