@@ -163,6 +163,8 @@ static enum status run(struct job *job, const void *values, struct err *e)
         struct conditions *conditions = conditions_begin(job->telemetry);
         sdc_run(&s.sdc, (uint64_t)o->seed, o->seconds, &(struct sdc_fault){0}, e);
         s.context = conditions_end(conditions);
+        if (s.context) /* its samples mislead, and `power` has the true mean */
+            json_object_object_del(s.context, "power_w");
         job_checkpoint(job, report, &s);
         json_object_put(s.context);
     }
