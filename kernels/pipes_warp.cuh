@@ -69,12 +69,17 @@ static __device__ inline void run_mma_sync(const pipes_args &args, const char *r
     uint32_t word = 0, span = full_span >> warp_group();
     long long start = pipes_begin(args);
     for (uint32_t left = args.rounds; left; span = full_span) {
-        Sum sums[4 * TILES];
+        Sum sums[4 * TILES] = {};
         span = min(span, left);
         left -= span;
-        mma_sync_round<kind, false>(sums, a, b);
+        /* Where the compiler widens fp8 to fp16, it has registers for only one copy of the round.
+         */
+        if constexpr (kind != PIPE_FP8) {
+            mma_sync_round<kind, false>(sums, a, b);
+            span--;
+        }
 #pragma unroll 1
-        while (--span)
+        for (; span; span--)
             mma_sync_round<kind, true>(sums, a, b);
 #pragma unroll
         for (Sum sum : sums) {

@@ -133,7 +133,7 @@ static void report_rate(const struct session *s, struct pipes_result *r)
 static void report_verified(const struct session *s, struct pipes_result *r)
 {
     const struct device_info *info = device_info(s->job->device);
-    double rounds = PIPES_EXACT_ROUNDS + (double)r->rounds * (double)r->measurement.rounds;
+    double rounds = (double)r->verified_rounds;
     json_object *params = json_object_new_object();
     json_set_integer(params, "seed", s->options->seed);
     json_set_integer(params, "rounds", r->rounds);

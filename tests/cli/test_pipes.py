@@ -1,3 +1,5 @@
+import math
+
 import pytest
 from faulty import rig
 from pipes_rig import (
@@ -41,9 +43,9 @@ def test_host_runs_each_vector_pipe(on_host):
 
 
 def test_every_launch_counts_as_verified(on_posed_gpus):
-    """Four SMs of four words, seven operations each: two rounds, a warm-up and one launch."""
+    """Four SMs of four words, seven operations each: two rounds, an eighth of a launch, and one."""
     metric = on_posed_gpus("--pipes", "fp32_extremes", *SHORT).metrics["verified.fp32_extremes"]
-    rounds = 2 + 2 * metric["params"]["rounds"]
+    rounds = 2 + math.ceil(metric["params"]["rounds"] / 8) + metric["params"]["rounds"]
     assert (metric["value"], metric["unit"]) == (pytest.approx(4 * 4 * 7 * rounds / 1e9), "Gop")
 
 

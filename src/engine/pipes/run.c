@@ -8,7 +8,7 @@
 #include "engine/pipes/rates.h"
 #include "kernels/pipes_block.h"
 
-enum { PLACEMENT_TRIES = 3 };
+enum { PLACEMENT_TRIES = 3, WARM_UP_DIVISOR = 8 };
 
 static const char *unit_word(const struct pipes_run *run)
 {
@@ -186,6 +186,7 @@ static enum status verify(struct pipes_run *t, struct err *e)
     struct pipes_difference wrong = pipes_compare(t->reports, t->units, t->expected);
     if (wrong.reports)
         report_difference(t, wrong, e);
+    t->verified_rounds += t->args.rounds;
     return e->status;
 }
 
@@ -194,7 +195,7 @@ enum status pipes_run_check(struct pipes_run *t, enum pipe_kind kind, struct err
     t->args.kind = kind;
     t->args.rounds = PIPES_EXACT_ROUNDS;
     t->args.exact = true;
-    t->reached_count = 0;
+    t->reached_count = t->verified_rounds = 0;
     t->witness = NULL;
     launch_everywhere(t, e);
     if (err_failed(e) || t->path == PIPES_NONE)
@@ -204,26 +205,34 @@ enum status pipes_run_check(struct pipes_run *t, enum pipe_kind kind, struct err
     return verify(t, e);
 }
 
+/* The first is a short one, to warm up. */
 static double timed_launch(void *state, struct err *e)
 {
     struct pipes_run *t = state;
+    /* One or two threads make no majority, and their work is small enough to repeat. */
+    if (!t->witness && !t->info->is_gpu)
+        expect_from_host(t);
     double seconds = launch_everywhere(t, e);
-    if (verify(t, e) == ST_OK)
-        for (size_t i = 0; i < t->units; i++)
-            t->timed[i] = (struct pipes_unit_result){t->reports[i].unit,
-                                                     MIN(t->timed[i].cycles, t->reports[i].cycles)};
+    if (verify(t, e) != ST_OK)
+        return seconds;
+    if (t->args.rounds < t->timed_rounds) {
+        t->args.rounds = t->timed_rounds;
+        t->witness = NULL;
+        return seconds;
+    }
+    for (size_t i = 0; i < t->units; i++)
+        t->timed[i] = (struct pipes_unit_result){t->reports[i].unit,
+                                                 MIN(t->timed[i].cycles, t->reports[i].cycles)};
     return seconds;
 }
 
 enum status pipes_run_measure(struct pipes_run *t, uint32_t rounds, int launches,
                               struct pipes_result *out, struct err *e)
 {
-    t->args.rounds = rounds;
+    t->timed_rounds = rounds;
+    t->args.rounds = (rounds - 1) / WARM_UP_DIVISOR + 1;
     t->args.exact = false;
     t->witness = NULL;
-    /* One or two threads make no majority, and their work is small enough to repeat. */
-    if (!t->info->is_gpu)
-        expect_from_host(t);
     t->timed = xcalloc(t->units, sizeof *t->timed);
     for (size_t i = 0; i < t->units; i++)
         t->timed[i].cycles = UINT64_MAX;
@@ -241,6 +250,7 @@ enum status pipes_run_measure(struct pipes_run *t, uint32_t rounds, int launches
     }
     for (size_t i = 0; i < COUNT(t->expected); i++)
         result.digest = mix64(result.digest + t->expected[i]);
+    result.verified_rounds = t->verified_rounds;
     result.reached = t->reached_count;
     *out = result;
     return ST_OK;

@@ -9,6 +9,7 @@ struct pipes_result {
     enum pipe_kind kind;
     enum pipes_path path;
     uint32_t rounds;
+    uint64_t verified_rounds; /* of all its launches, the untimed ones too */
     uint64_t digest;
     size_t reached;                 /* units that any launch ran on: clusters may leave some out */
     struct measurement measurement; /* without conditions */
@@ -34,6 +35,8 @@ struct pipes_run {
     uint32_t expected[PIPES_THREADS];
     const char *witness; /* where `expected` came from; NULL until there is one */
     struct pipes_unit_result *timed;
+    uint32_t timed_rounds;
+    uint64_t verified_rounds;
     uint32_t *reached; /* the ids of the units that the pipe has run on */
     size_t reached_count;
 };
