@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "bench/training/session.h"
+#include "device/code.h"
 
 #define USABLE_SHARE 0.9 /* of a GPU: the rest is for contexts and libraries */
 #define SLOWEST_FLOPS 1e9
@@ -111,6 +112,7 @@ static enum status run(struct job *job, const void *values, struct err *e)
     started_s = clock_now_s();
     if (absent(job))
         return err_set(e, ST_UNAVAILABLE, "%s", absent(job));
+    code_expect_blas();
     return ranked_run(job, values, work, e);
 }
 

@@ -11,6 +11,10 @@ bool code_has_kernel(struct device *device, const char *family, const char *entr
  * is for a process that has loaded the driver; the others have a GPU's `no_blas`. */
 const char *code_lacks_blas(const char *backend);
 
+/* This process is going to use that library, so a device that opens may load it meanwhile. */
+void code_expect_blas(void);
+bool code_blas_is_expected(void);
+
 /* A dense matrix whose rows are multiples of 16 bytes, and the box that one bulk copy moves. */
 struct code_tensor {
     const void *matrix;

@@ -340,6 +340,18 @@ const char *code_lacks_blas(const char *name)
     return backend && backend->lacks_blas ? backend->lacks_blas() : NULL;
 }
 
+static bool blas_is_expected;
+
+void code_expect_blas(void)
+{
+    blas_is_expected = true;
+}
+
+bool code_blas_is_expected(void)
+{
+    return blas_is_expected;
+}
+
 void code_map_tensor(struct device *device, const struct code_tensor *tensor,
                      struct tensor_map *out, struct err *e)
 {

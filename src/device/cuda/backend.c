@@ -92,7 +92,7 @@ static void cuda_versions(json_object *out)
     json_set_format(out, "kernels", "CUDA %d.%d", CUDA_VERSION / 1000, CUDA_VERSION % 1000 / 10);
 }
 
-static struct device *cuda_open(const struct part *part, struct err *e)
+static struct device *open_context(const struct part *part, struct err *e)
 {
     struct cuda_device *d = xcalloc(1, sizeof(*d));
     bool found = false;
@@ -110,6 +110,16 @@ static struct device *cuda_open(const struct part *part, struct err *e)
         attribute(d->handle, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM);
     pthread_mutex_init(&d->lock, NULL);
     return &d->base;
+}
+
+static struct device *cuda_open(const struct part *part, struct err *e)
+{
+    pthread_t loader;
+    bool loading = code_blas_is_expected() && cuda_blas_begin_loading(&loader);
+    struct device *device = open_context(part, e);
+    if (loading)
+        pthread_join(loader, NULL);
+    return device;
 }
 
 static void enter(struct device *device)

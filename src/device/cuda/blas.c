@@ -87,6 +87,14 @@ const char *cuda_lacks_blas(void)
                                        : "cuBLASLt is not installed";
 }
 
+/* These would quietly change which pipe a type runs on, and so what its figure means. */
+static void clear_overrides(void)
+{
+    unsetenv("NVIDIA_TF32_OVERRIDE");
+    unsetenv("CUBLAS_EMULATE_SINGLE_PRECISION");
+    unsetenv("CUBLAS_EMULATE_DOUBLE_PRECISION");
+}
+
 static void load(void)
 {
     static const struct symbol symbols[] = {
@@ -95,14 +103,23 @@ static void load(void)
 #undef X
             {0},
     };
-    /* These would quietly change which pipe a type runs on, and so what its figure means. */
-    unsetenv("NVIDIA_TF32_OVERRIDE");
-    unsetenv("CUBLAS_EMULATE_SINGLE_PRECISION");
-    unsetenv("CUBLAS_EMULATE_DOUBLE_PRECISION");
-
+    clear_overrides();
     void *library = library_open(sonames(), &load_error);
     library_resolve(library, symbols, &lt, &load_error);
     err_prefix(&load_error, "no cuBLASLt (--lib-dir names its folder)");
+}
+
+static void *load_once(void *unused)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load);
+    return unused;
+}
+
+bool cuda_blas_begin_loading(pthread_t *loader)
+{
+    clear_overrides(); /* the thread must not change the environment while the driver reads it */
+    return pthread_create(loader, NULL, load_once, NULL) == 0;
 }
 
 static bool blas_ok(cublasStatus_t result, const char *what, struct err *e)
@@ -122,8 +139,7 @@ static bool blas_ok(cublasStatus_t result, const char *what, struct err *e)
 
 static cublasLtHandle_t open_blas(struct cuda_device *d, struct err *e)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load);
+    load_once(NULL);
     if (err_failed(&load_error)) {
         err_set(e, load_error.status, "%s", load_error.text);
         return NULL;

@@ -64,7 +64,7 @@ bool cuda_ok(CUresult result, const char *what, struct err *e)
     return false;
 }
 
-static void load(void)
+static void open_library(void)
 {
     static const struct symbol symbols[] = {
 #define X(member, symbol, type) {symbol, offsetof(struct cuda_driver, member), false},
@@ -89,7 +89,21 @@ static void load(void)
         return;
     }
     *e = unresolved;
-    if (err_prefix(e, "no usable NVIDIA driver") != ST_OK)
+    err_prefix(e, "no usable NVIDIA driver");
+}
+
+int cuda_driver_version(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, open_library);
+    return loaded.version;
+}
+
+static void load(void)
+{
+    struct err *e = &loaded.err;
+    cuda_driver_version();
+    if (err_failed(e))
         return;
     CUresult started = cu.init(0);
     loaded.any = started == CUDA_SUCCESS;
@@ -104,9 +118,4 @@ enum status cuda_driver_load(bool *any, struct err *e)
     pthread_once(&once, load);
     *any = loaded.any;
     return err_failed(&loaded.err) ? err_set(e, loaded.err.status, "%s", loaded.err.text) : ST_OK;
-}
-
-int cuda_driver_version(void)
-{
-    return loaded.version;
 }

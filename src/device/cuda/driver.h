@@ -87,7 +87,8 @@ extern struct cuda_driver cu;
  */
 enum status cuda_driver_load(bool *any, struct err *e);
 
-/* As CUDA writes it: 13000 is 13.0. Zero without a driver. */
+/* As CUDA writes it: 13000 is 13.0. Zero without a driver. It loads the driver, but does not
+ * start it. */
 int cuda_driver_version(void);
 
 /* True for success. Otherwise records what failed, with a status that says whose fault it is. */

@@ -66,4 +66,5 @@ struct gemm_plan *cuda_gemm_plan(struct device *device, const struct gemm_proble
 void cuda_gemm(struct queue *queue, struct gemm_plan *plan, int algorithm,
                const struct gemm_operands *operands, struct err *e);
 const char *cuda_lacks_blas(void);
+bool cuda_blas_begin_loading(pthread_t *loader); /* if true, the caller joins it */
 void cuda_blas_close(struct cuda_device *device);
