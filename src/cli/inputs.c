@@ -15,6 +15,7 @@
 
 #define RESULTS "results.jsonl"
 #define SUMMARY "results-summary.jsonl"
+#define EMPTY_FOLDER "%s: the folder holds no results.jsonl and no log"
 
 enum { DEEPEST_FOLDER = 8 };
 
@@ -25,6 +26,7 @@ struct walk {
     struct stream_input *files;
     struct map seen;
     struct stream_input logs; /* inside runs' folders */
+    bool allows_empty;
     struct err *e;
 };
 
@@ -154,8 +156,8 @@ static void walk(struct walk *w, const char *path, int depth)
         free(entries[i]);
     }
     free(entries);
-    if (empty && !err_failed(w->e))
-        err_set(w->e, ST_INPUT, "%s: the folder holds no results.jsonl and no log", path);
+    if (empty && !w->allows_empty && !err_failed(w->e))
+        err_set(w->e, ST_INPUT, EMPTY_FOLDER, path);
 }
 
 static void name_logs_left_out(struct walk *w, FILE *notices)
@@ -178,18 +180,31 @@ static void name_logs_left_out(struct walk *w, FILE *notices)
 }
 
 /* Other tools' logs that lie in a run's folder, and so do not count, are named on `notices` unless
- * it is NULL. */
+ * it is NULL. With `allows_empty`, only some of the folders need hold anything. */
 static enum status folders_list(const struct operands *inputs, struct stream_input *out,
-                                FILE *notices, struct err *e)
+                                FILE *notices, bool allows_empty, struct err *e)
 {
-    struct walk w = {.files = out, .e = e};
+    struct walk w = {.files = out, .allows_empty = allows_empty, .e = e};
     for (int i = 0; i < inputs->count && !err_failed(e); i++)
         walk(&w, inputs->words[i], 0);
+    if (inputs->count && !out->count && !err_failed(e))
+        err_set(e, ST_INPUT, EMPTY_FOLDER, inputs->words[0]);
     if (notices && !err_failed(e))
         name_logs_left_out(&w, notices);
     inputs_free(&w.logs);
     map_free(&w.seen);
     return e->status;
+}
+
+static enum status list_files(const struct operands *inputs, struct stream_input *files,
+                              bool allows_empty, struct err *e)
+{
+    if (inputs->count == 0)
+        return err_set(e, ST_INPUT,
+                       "name a run folder, a results file, a log, or - for standard input");
+    if (files->node && !*files->node)
+        return err_set(e, ST_INPUT, "--node: expected a name");
+    return folders_list(inputs, files, stderr, allows_empty, e);
 }
 
 void inputs_free(struct stream_input *files)
@@ -207,7 +222,7 @@ struct fleet_table *fleet_table_read(const struct operands *inputs, const struct
         request.limits = limits_load(review->limits, e);
     struct stream_input files = {.node = review->node};
     struct fleet_table *fleet_table = NULL;
-    if (inputs_list(inputs, &files, e) == ST_OK)
+    if (list_files(inputs, &files, review->hosts_listed, e) == ST_OK)
         fleet_table = fleet_table_take(&files, &request, with_noise, e);
     inputs_free(&files);
     json_object_put(request.limits);
@@ -252,12 +267,7 @@ const struct opt review_options[] = {
 
 enum status inputs_list(const struct operands *inputs, struct stream_input *files, struct err *e)
 {
-    if (inputs->count == 0)
-        return err_set(e, ST_INPUT,
-                       "name a run folder, a results file, a log, or - for standard input");
-    if (files->node && !*files->node)
-        return err_set(e, ST_INPUT, "--node: expected a name");
-    return folders_list(inputs, files, stderr, e);
+    return list_files(inputs, files, false, e);
 }
 
 static bool is_same_file(const char *path, const struct stat *target)
@@ -273,7 +283,7 @@ enum status inputs_protect(const struct operands *inputs, const char *output, st
     if (!output || stat(output, &target) != 0 || !S_ISREG(target.st_mode))
         return ST_OK;
     struct stream_input files = {0};
-    folders_list(inputs, &files, NULL, e);
+    folders_list(inputs, &files, NULL, true, e);
     for (size_t i = 0; i < files.count; i++)
         if (is_same_file(files.paths[i], &target))
             err_set(e, ST_INPUT, "%s is an input, and will not be overwritten", output);

@@ -37,6 +37,7 @@ struct review {
     const char *format, *output; /* NULL where not given */
     double floor;
     bool strict, brief;
+    bool hosts_listed; /* so a folder that came back empty is no bad input */
 };
 
 /* Fills a struct review. */

@@ -77,13 +77,25 @@ static void run_teams(struct cluster_run *c)
         stage_run(c, STAGE_TRAIN);
 }
 
+/* Every node's own records say how much of the network the run covered. */
+static json_object *record_of_end(const struct cluster_run *c)
+{
+    json_object *end = record_end_now();
+    json_set_integer(end, "nodes", (int64_t)c->count);
+    json_array_foreach (fact, c->facts)
+        if (json_get(fact, "pairs"))
+            json_set(json_ensure_object(end, "pairs"), json_get_text(fact, "bench"),
+                     json_object_get(json_get(fact, "pairs")));
+    return end;
+}
+
 static void end_runs(struct cluster_run *c)
 {
     for (size_t host = 0; host < c->count; host++) {
         store_put(c, host,
                   record_from_outcome(
                       &(struct outcome){.bench = CLUSTER_SUITE, .part = NODE_PART, .step = 1}));
-        store_put(c, host, record_end_now());
+        store_put(c, host, record_of_end(c));
     }
     store_end_phase(c, "end", NULL);
 }

@@ -123,10 +123,16 @@ static struct document compose_part(const struct trend *trend, struct document_f
     block_field(fields, "Model", CELL_TEXT, trend->part->model);
     block_field(fields, "Serial", CELL_TEXT, trend->part->serial);
     block_field(fields, "UUID", CELL_TEXT, trend->part->uuid);
-    compose_findings(&document, node);
+    /* What is only for the record comes after the history itself. */
+    struct node_verdict grave = *node, rest = *node;
+    for (; rest.finding_count && rest.findings->grade >= GRADE_WARN; rest.findings++)
+        rest.finding_count--;
+    grave.finding_count -= rest.finding_count;
+    compose_findings(&document, &grave);
     if (form.drawn)
         add_charts(&document, trend, true);
     add_course(&document, trend);
+    compose_findings(&document, &rest);
     return document;
 }
 

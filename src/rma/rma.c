@@ -178,12 +178,21 @@ static void write_reports(struct archive *a, struct err *e)
     free(part);
 }
 
+/* A cluster's results have the name that its list gave, which may lack the domain or add it. */
+static bool is_this_node(const char *name)
+{
+    char *own = xformat("%s.", system_node_name().text), *other = xformat("%s.", name);
+    bool same = !strncasecmp(own, other, MIN(strlen(own), strlen(other)));
+    free(own);
+    free(other);
+    return same;
+}
+
 /* One that has fallen off the bus gives no identity, and is taken to be where it was last seen. */
 static bool is_in_this_machine(struct archive *a)
 {
     const struct part *wanted = a->request->trend->part;
-    bool named =
-        a->request->trend->in_service && !strcasecmp(system_node_name().text, a->stay->node);
+    bool named = a->request->trend->in_service && is_this_node(a->stay->node);
     bool found = false, replaced = false;
     json_object *host = NULL;
     json_array_foreach (part, a->request->local_parts) {

@@ -13,14 +13,18 @@ struct rise {
     int days;                /* recent ones on which it rose */
 };
 
-/* Between a sample and the one before. */
+/* Between a sample and the one before it in its boot, as a wrong clock may mix two boots. */
 static double step_of(const struct trend_state *t, const struct trend_series *series, size_t i)
 {
     const struct wear_counter *counter = t->metrics[series->metric].counter;
     const struct trend_sample *now = &series->samples[i], *then = now - 1;
-    const struct trend_run *run = &t->runs[now->run], *before = &t->runs[then->run];
-    bool restarted = now->value < then->value || run->node != before->node ||
-                     (run->boot && before->boot && run->boot != before->boot);
+    const struct trend_run *run = &t->runs[now->run];
+    for (size_t k = i; run->boot && k-- > 0;)
+        if (t->runs[series->samples[k].run].boot == run->boot) {
+            then = &series->samples[k];
+            break;
+        }
+    bool restarted = now->value < then->value || !runs_share_boot(run, &t->runs[then->run]);
     return restarted && !counter->lifetime ? fmax(now->value - (double)counter->at_boot, 0)
                                            : fmax((double)now->value - then->value, 0);
 }

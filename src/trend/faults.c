@@ -78,12 +78,17 @@ static struct course follow(const struct trend_state *t, size_t at, const struct
     struct course course = {0};
     const struct trend_run *before = NULL;
     bool reset_known = false; /* in this boot */
+    struct map last = {0};    /* of each boot's visits */
+    for (size_t i = 0; i < part->visit_count; i++)
+        map_set(&last, KEY(t->runs[part->visits[i].run].boot), i);
     for (const struct trend_visit *visit = part->visits; visit < part->visits + part->visit_count;
          visit++) {
         const struct trend_run *run = &t->runs[visit->run];
         struct sign sign = sign_in(run, visit->sighting, kind);
-        if (before && (before->node != run->node ||
-                       (before->boot && run->boot && before->boot != run->boot))) {
+        if (before && !runs_share_boot(before, run)) {
+            /* A wrong clock has put it in the middle of another boot. */
+            if (before->boot && part->visits + map_get(&last, KEY(before->boot)) > visit)
+                continue;
             end(&course, before->node == run->node ? "a reboot" : "a move to another node");
             course.times_in_boot = 0;
             reset_known = false;
@@ -107,6 +112,7 @@ static struct course follow(const struct trend_state *t, size_t at, const struct
             begin(&course, run, sign.standing, shared);
         course.last_seen = run->time;
     }
+    map_free(&last);
     return course;
 }
 
@@ -127,7 +133,7 @@ static void report(struct trend_state *t, size_t part, const struct wear_fault *
             .message = message,
             .cause = own ? "a lasting fault of the part, which a reset only hides"
                          : "the part, or what it shares with others; or two faults, far apart",
-            .action = own ? "replace it; `assay rma` gathers what its vendor will ask for"
+            .action = own ? "replace it; 'assay rma' gathers what its vendor will ask for"
                           : "test it under load, and replace it if it fails alone again",
             .repeat = "assay run",
         });

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/text.h"
 
 struct trend_date trend_date(double unix_s)
 {
@@ -30,6 +31,11 @@ const struct trend_sighting *run_sighting(const struct trend_run *run, size_t pa
     return NULL;
 }
 
+bool runs_share_boot(const struct trend_run *one, const struct trend_run *other)
+{
+    return one->boot && other->boot ? one->boot == other->boot : one->node == other->node;
+}
+
 size_t run_host(const struct trend_state *t, const struct trend_run *run)
 {
     for (size_t i = 0; i < run->sighting_count; i++)
@@ -49,6 +55,12 @@ enum grade trend_find(struct trend_state *t, size_t at, struct finding finding)
     if (left && finding.grade > GRADE_INFO) {
         finding.grade = GRADE_INFO;
         finding.action = "none for this node; keep the part out of service";
+    }
+    /* A part that is to be replaced is not also to be reset. */
+    for (size_t i = 0; finding.grade == GRADE_FAIL && i < host->verdict.finding_count; i++) {
+        struct finding *other = &host->verdict.findings[i];
+        if (other->grade == GRADE_FAIL && !other->peer && same_text(other->part, finding.part))
+            other->action = fleet_table_intern(t->table, finding.action);
     }
     fleet_node_find(t->table, host, finding);
     if (!part_is_node(finding.part))

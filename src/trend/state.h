@@ -107,6 +107,9 @@ struct trend_state {
 const struct trend_run *part_last_run(const struct trend_state *t, size_t part);
 const struct trend_sighting *run_sighting(const struct trend_run *run, size_t part); /* or NULL */
 
+/* By their boots where both are known, since one machine may go by two names. */
+bool runs_share_boot(const struct trend_run *one, const struct trend_run *other);
+
 /* Adds a finding on the node that has the part, or else last had it, where it is only INFO. Gives
  * its grade. `finding.message` is freed. */
 enum grade trend_find(struct trend_state *t, size_t part, struct finding finding);

@@ -172,6 +172,14 @@ def test_a_roll_call_that_nobody_answers_condemns_no_node(scripted, tmp_path):
     assert (done.returncode, findings(done)) == (0, set()), done.stderr
 
 
+def test_the_certificate_says_what_share_of_pairs_was_tested(scripted, assay, tmp_path):
+    (tmp_path / "pairs").write_text("0,1;2,3")
+    assert scripted({}, "quick", "--hosts=n[1-4]", "--only=rdma", "--pairs=pairs").returncode == 0
+    for options in ([], ["--host=n2"]):
+        text = assay("report", "out", "--brief", *options).stdout
+        assert "- Pairs tested: rdma 2 of 6 (33.33%) among 4 nodes\n" in text
+
+
 def test_two_names_of_one_machine_are_mentioned(scripted):
     done = scripted({}, "quick", "--hosts=n1,n2,n1.ib", "--only=rdma", "--pattern=k-batch")
     assert "n1 and n1.ib are one machine." in json.loads(done.stdout)["notes"]

@@ -37,6 +37,17 @@ def test_a_host_that_sent_nothing_is_incomplete_and_undecided(assay, tmp_path):
         assert host_lists(tmp_path / "runs") == (SIX, [], ["n07"])
 
 
+def test_a_folder_that_came_back_empty_is_a_host_that_sent_nothing(assay, tmp_path):
+    store(tmp_path, SIX)
+    (tmp_path / "runs/n07").mkdir()
+    (tmp_path / "out.md").write_text("an earlier report")
+    done = assay("fleet", "runs", "--hosts=n[01-07]", "--lists=.", "-o", "out.md")
+    assert done.returncode == 3 and host_lists(tmp_path) == (SIX, [], ["n07"])
+    for args in (["runs"], ["runs/n07", "--hosts=n07"]):
+        done = assay("fleet", *args)
+        assert done.returncode == 2 and "n07: the folder holds no results" in done.stderr
+
+
 @pytest.mark.parametrize("form", ["table", "md", "html", "csv", "junit", "prometheus"])
 def test_every_format_names_it(assay, tmp_path, form):
     store(tmp_path, SIX)

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from standin.node import make_node
-from weeks import add_ports, add_xid, put_card, records_of, scale, week_run, write
+from weeks import WEEK, add_ports, add_xid, put_card, records_of, scale, week_run, write
 
 
 @pytest.fixture
@@ -175,6 +175,25 @@ def test_a_fault_that_returns(history, story, grade):
     status, found, _ = history(course(story))
     assert {f[3] for f in found if f[1:3] == ("gpu1", "returned")} == ({grade} if grade else set())
     assert grade != "FAIL" or status == 1
+
+
+@pytest.mark.parametrize("confusion", ["two names", "a wrong clock"])
+def test_one_fault_and_one_count_stay_one(history, confusion):
+    runs = course("xxxx" if confusion == "two names" else "xxxx|..")
+    for run in runs[:4]:
+        run.find("health/ecc.corrected", "gpu0")["value"] = 800
+    if confusion == "two names":
+        runs[1].node = runs[3].node = "n01.example.com"
+    for run in runs[4:]:
+        run.header["time"] -= 2.5 * WEEK
+    assert history(runs)[1] == set()
+
+
+def test_a_part_that_is_to_be_replaced_is_given_no_other_repair(history):
+    findings = history(course("x|x"))[2]["nodes"][0]["findings"]
+    actions = {f["check"]: f["action"] for f in findings if f["status"] == "FAIL"}
+    assert actions["xid/48"] == actions["history/returned"]
+    assert actions["xid/48"].startswith("replace it")
 
 
 def test_a_returned_fault_goes_with_the_card(history):

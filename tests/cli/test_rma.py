@@ -164,7 +164,8 @@ def test_the_vendors_script(assay, tmp_path, moved, case, status, words):
     here.gpus[1]["off_bus"] = case == "off the bus"
     script = {"hangs": "#!/bin/sh\nsleep 600", "fails": "#!/bin/sh\nexit 1"}.get(case, SCRIPT)
     env = install(tmp_path, script) | here.env()
-    env["ASSAY_NODE_NAME"] = "login" if case == "elsewhere" else "alpha3"
+    names = {"elsewhere": "alpha31", "off the bus": "Alpha3.example.com"}
+    env["ASSAY_NODE_NAME"] = names.get(case, "alpha3")
     timeout = "--timeout=0.2s" if case == "hangs" else "--timeout=5m"
     done = assay("rma", "runs.jsonl", "--part=alpha3:gpu1", timeout, env=env)
     files = unpack(tmp_path / done.stdout.strip())

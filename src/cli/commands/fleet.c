@@ -126,8 +126,10 @@ static int fleet_main(int argc, char **argv)
     struct operands inputs;
     char *list = run_all_values(argc, argv, "--hosts");
     int status;
-    if (cli_parse(&command_fleet, &chosen, argc, argv, &inputs, &status))
+    if (cli_parse(&command_fleet, &chosen, argc, argv, &inputs, &status)) {
+        chosen.review.hosts_listed = chosen.hosts || chosen.hostfile;
         status = judge_fleet(&chosen, list ? list : chosen.hosts, inputs);
+    }
     free(list);
     return status;
 }

@@ -36,6 +36,7 @@ struct certificate {
     bool alone;
     struct document whole; /* of a node that is alone */
     struct member *members;
+    struct names pairs; /* what each cluster run covered */
     char **texts;
     size_t member_count, text_count;
     struct map by_name, by_text;
@@ -69,6 +70,7 @@ void certificate_free(struct certificate *c)
     for (size_t i = 0; i < c->text_count; i++)
         free(c->texts[i]);
     free(c->members);
+    free(c->pairs.items);
     free(c->texts);
     map_free(&c->by_name);
     map_free(&c->by_text);
@@ -142,6 +144,12 @@ void certificate_add(struct certificate *c, const struct node_verdict *node)
     keep_identities(member, node);
     certificate_gather(&member->suites, node->node, "suite", NULL);
     certificate_gather(&member->drivers, node->node, "versions", "driver");
+    for (size_t i = 0; i < node->node->run_count; i++) {
+        char *pairs = certificate_say_pairs(&node->node->runs[i]);
+        if (pairs)
+            names_add(&c->pairs, intern(c, pairs));
+        free(pairs);
+    }
     keep_names(c, &member->suites);
     keep_names(c, &member->drivers);
     for (size_t i = 0; i < node->section_count; i++) {
@@ -229,6 +237,10 @@ static void add_facts(struct document *document, const struct certificate *c)
     struct block *fields = document_add(document, BLOCK_FIELDS, NULL);
     certificate_field(fields, "GPUs of a node", certificate_say_all(&gpus));
     certificate_field(fields, "Tested", tested);
+    char *pairs = NULL;
+    for (size_t i = 0; i < c->pairs.count; i++)
+        text_join(&pairs, "; ", "%s", c->pairs.items[i]);
+    certificate_field(fields, "Pairs tested", pairs);
     certificate_add_basis(fields, c->basis, named);
     certificate_field(fields, "Driver", certificate_say_all(&drivers));
     void *owned[] = {when, named, gpus.items, suites.items, drivers.items, limits.items};

@@ -4,6 +4,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/shell.h"
+#include "base/units.h"
 #include "report/certificate/parts.h"
 
 enum { MOST_NAMED = 4, LONGEST_FIELD = 400, LONGEST_COMMAND = 200 };
@@ -47,6 +48,21 @@ char *certificate_say_all(const struct names *texts)
         text_join(&words, ", ", "%s", texts->items[i]);
     if (texts->count > MOST_NAMED)
         text_append(&words, " and %zu more", texts->count - MOST_NAMED);
+    return words;
+}
+
+char *certificate_say_pairs(const struct run *run)
+{
+    json_object *pairs = json_get(run->end, "pairs");
+    double nodes = json_get_number(run->end, "nodes"), all = nodes * (nodes - 1) / 2;
+    if (!json_object_is_type(pairs, json_type_object) || !(all >= 1))
+        return NULL;
+    char *words = NULL;
+    json_object_object_foreach (pairs, bench, count)
+        text_join(&words, ", ", "%s %.0f of %.0f (%s%%)", bench, json_object_get_double(count), all,
+                  format_figure(100 * json_object_get_double(count) / all).text);
+    if (words)
+        text_append(&words, " among %.0f nodes", nodes);
     return words;
 }
 

@@ -79,6 +79,17 @@ static char *say_runs(const struct node *node)
     return words;
 }
 
+static char *say_pairs(const struct node *node)
+{
+    char *words = NULL;
+    for (size_t i = 0; i < node->run_count; i++) {
+        char *pairs = certificate_say_pairs(&node->runs[i]);
+        text_join(&words, "; ", "%s", text_or(pairs, ""));
+        free(pairs);
+    }
+    return words;
+}
+
 /* The worst finding of those that are told together. */
 struct told {
     const struct finding *worst;
@@ -240,6 +251,7 @@ static struct document compose(const struct node_verdict *node, const struct sco
     struct block *fields = document_add(&document, BLOCK_FIELDS, NULL);
     certificate_field(fields, "Host", say_host(node, inventory));
     certificate_field(fields, "Tested", say_runs(node->node));
+    certificate_field(fields, "Pairs tested", say_pairs(node->node));
     certificate_add_basis(fields, basis, scope->limits);
     certificate_field(fields, "Software", say_software(node->node));
     add_parts(fields, "Adapters", inventory, true);

@@ -53,6 +53,10 @@ void certificate_gather(struct names *texts, const struct node *node, const char
                         const char *member);
 char *certificate_say_all(const struct names *texts); /* the first few, with commas */
 
+/* "rdma 96 of 2016 (4.8%) among 64 nodes", for the caller to free; NULL unless it is a cluster's
+ * run that tested pairs. */
+char *certificate_say_pairs(const struct run *run);
+
 struct range certificate_period(const struct node *node);
 char *certificate_say_period(struct range period);
 
