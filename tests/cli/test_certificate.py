@@ -228,6 +228,7 @@ def test_a_cluster_has_a_row_a_node_and_is_no_better_than_its_worst(assay, deliv
     assert done.returncode == 1 and "FAIL (shortened) for 6 nodes: 1 FAIL, 5 PASS" in first_page
     assert "## Sign-off" in first_page and "learned from all 6 nodes" in first_page
     assert row(first_page, "hbm/read")[-1] == "**FAIL**" and "burn ran 30 s" in opening(first_page)
+    assert row(first_page, "burn/bf16")[0] == "6"
     assert re.findall(r"^\| (n\d) ", nodes, re.M) == ["n4", "n0", "n1", "n2", "n3", "n5"]
     for part in of_type(delivery, "part"):
         assert part.get("serial", "") in row(nodes, part["node"])[-1]

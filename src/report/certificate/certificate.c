@@ -101,7 +101,7 @@ static void keep_readings(struct certificate *c, struct member *member,
         struct reading *reading = APPEND(member->readings, member->reading_count);
         reading->label = intern(c, row->label);
         reading->unit = intern(c, text_or(row->figures[0]->metric->unit, ""));
-        reading->glance = benchmark_matches(catalog_benchmark(bench)->glance, row->name);
+        reading->glance = !r || benchmark_matches(catalog_benchmark(bench)->glance, row->name);
         for (size_t i = 0; i < row->count; i++) {
             range_add(&reading->values, row->figures[i]->metric->value);
             range_add(&reading->min, row->figures[i]->min);
@@ -328,7 +328,8 @@ static int weight_of(const struct reading *reading)
     return (int)(2 * MAX(reading->grade, GRADE_PASS)) + reading->glance;
 }
 
-/* Where room is short, those that missed a limit are kept, and then those for a glance. */
+/* Where room is short, those that missed a limit are kept, and then those for a glance,
+ * which each benchmark's first is too. */
 static void add_figures(struct document *document, const struct reading *all, size_t count,
                         size_t most)
 {
