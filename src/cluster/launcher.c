@@ -296,7 +296,7 @@ static void add_launcher(struct launcher_command *command, const struct launcher
     else if (launcher->kind == LAUNCHER_SSH)
         ADD(command, "-T", "-oBatchMode=yes", target);
     else if (launcher->kind == LAUNCHER_KUBERNETES)
-        ADD(command, "exec", "--stdin", "--container=" LAUNCHER_CONTAINER, target, "--");
+        ADD(command, "exec", "--stdin", "--container", LAUNCHER_CONTAINER, target, "--");
     else
         ADD(command, "-N", "-w", target);
     free(target);

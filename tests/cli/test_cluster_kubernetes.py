@@ -1,12 +1,14 @@
 """`assay cluster --launcher kubernetes`, on a stand-in for kubectl."""
 
 import json
+import socket
 import subprocess
 import sys
 
 import pytest
 from cluster_runs import BRIEF, findings, host_lists, measured, write_program, write_suite
 from conftest import ROOT
+from faulty import rig
 
 MEMTEST = {"bench": "memtest", "options": {"patterns": "address", "passes": 1, "size": "1M"}}
 SELECTED = ["--selector=kind=gpu", "--image=assay:1"]
@@ -54,11 +56,15 @@ def messages(done):
     }
 
 
-def test_a_fault_between_nodes_is_located_and_the_node_is_named(cluster):
+@pytest.mark.heavy
+def test_a_fault_between_nodes_is_located_and_the_node_is_named(cluster, build):
     cluster.pose(n1={}, n2={}, n3={})
-    script = '[ "$NODE $2" != "n2 do=tcp" ] || set -- "$@" opt.unknown=1'
-    done = cluster.run("--namespace=tests", "--patience=2s", script=script, only="tcp")
-    assert {found[:3] for found in findings(done)} == {("n2", "FAIL", "fabric/node")}, done.stderr
+    flip = json.dumps([rig.fault("flip", "collective/host", offset=8)])
+    script = f"""[ $NODE != n2 ] || ASSAY_FAULTS='{flip}' exec {build}/tests/assay-faulty "$@" """
+    done = cluster.run("--namespace=tests", script=script, only="collective")
+    assert {found[:3] for found in findings(done)} == {("n2", "FAIL", "collectives/node")}, (
+        done.stderr
+    )
     assert cluster.lists() == (["n1", "n3"], ["n2"], [])
     assert json.loads(done.stdout)["cluster"]["drain"] == ["kubectl cordon n2"]
     assert "--launcher kubernetes" in done.stdout and "--image assay:1" in done.stdout
@@ -128,6 +134,7 @@ def test_what_stops_every_pod_blames_nobody_and_can_be_mended(cluster, obstacle,
         ({"answers": False}, "FAIL cluster/lost", (["n1"], ["n2"], [])),
     ],
 )
+@pytest.mark.heavy
 def test_a_pod_that_is_taken_away_is_told_from_a_node_that_dies(cluster, later, finding, lists):
     cluster.pose(n1={}, n2={})
     cluster.pose("later", n1={}, n2=later)
@@ -141,6 +148,7 @@ def strike(signal):
     return f'[ "$NODE $2" != "n1 do=tcp" ] || ! mkdir struck || {{ kill -{signal} $PPID; exit; }}'
 
 
+@pytest.mark.heavy
 def test_ctrl_c_leaves_nothing_and_a_node_that_is_busy_on_resuming_is_not_condemned(cluster):
     cluster.pose(n1={}, n2={}, n3={})
     assert cluster.run(script=strike("INT"), only="memtest,tcp").returncode == 130
@@ -152,6 +160,7 @@ def test_ctrl_c_leaves_nothing_and_a_node_that_is_busy_on_resuming_is_not_condem
     assert (cluster.folder / "calls").read_text().count("do=suite") == 3
 
 
+@pytest.mark.heavy
 def test_what_a_killed_head_leaves_expires_and_is_no_obstacle_to_resuming(cluster):
     cluster.pose(n1={}, n2={"gpus": (0, 0), "resources": {"amd.com/gpu": "4"}})
     assert cluster.run(script=strike("KILL"), only="tcp").returncode == -9
@@ -167,13 +176,14 @@ def test_what_a_killed_head_leaves_expires_and_is_no_obstacle_to_resuming(cluste
 
 
 def test_an_agent_ends_with_its_input(build):
-    """It would wait an hour for its partner."""
-    order = "do=tcp rank=0 size=2 master=127.0.0.1 port=20999 opt.patience=1h input=held".split()
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([build / "assay", "member", *order], **pipes) as agent:
-        assert b"hello" in agent.stdout.readline()
-        agent.stdin.close()
-        assert agent.wait(300) == 1 and b"bye" not in agent.stdout.read()
+    """It would wait an hour for a partner that never speaks."""
+    with socket.create_server(("127.0.0.1", 0)) as partner:
+        order = "do=tcp rank=1 size=2 master=127.0.0.1 opt.patience=1h input=held".split()
+        command = [build / "assay", "member", *order, f"port={partner.getsockname()[1]}"]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as agent:
+            assert b"hello" in agent.stdout.readline()
+            agent.stdin.close()
+            assert agent.wait(300) == 1 and b"bye" not in agent.stdout.read()
 
 
 @pytest.mark.parametrize(
@@ -192,3 +202,9 @@ def test_a_mistake_is_refused_before_anything_is_made(cluster, words, complaint)
     done = cluster.assay("cluster", "--launch-with", cluster.kubectl, "-o", "out", *words)
     assert done.returncode == 2 and complaint in done.stderr
     assert cluster.left() == [] and not (cluster.folder / "out").exists()
+
+
+def test_nodes_that_may_not_be_listed_are_incomplete(cluster):
+    cluster.pose(forbidden=["get"], n1={})
+    done = cluster.run()
+    assert done.returncode == 3 and "kubectl get: Error from server (Forbidden)" in done.stderr
