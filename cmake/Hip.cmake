@@ -59,6 +59,14 @@ function(hip_embed_kernels)
   endif()
   find_program(HIP_CLANG NAMES clang-22 amdclang clang-19 HINTS ENV ROCM_PATH PATHS /opt/rocm
                PATH_SUFFIXES bin)
+  # Before version 18 a square root was not rounded correctly, so a healthy GPU would fail `pipes`.
+  if(HIP_CLANG)
+    execute_process(COMMAND ${HIP_CLANG} -dumpversion OUTPUT_VARIABLE version)
+    if(version VERSION_LESS 18)
+      unset(HIP_CLANG CACHE)
+      find_program(HIP_CLANG NAMES clang-22 clang-19)
+    endif()
+  endif()
   if(NOT HIP_CLANG)
     # By echo, since the Makefile hides notices, and a warning is too much on an NVIDIA node.
     execute_process(COMMAND ${CMAKE_COMMAND} -E echo
