@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from conftest import ROOT
 from faulty import rig
-from pipes_rig import flip_result
+from pipes_rig import PATH_AT, REPORT_BYTES, UNIT_AT, flip_result
 from rocm.node import mi300x_node
 from rocm.rig import bench, metrics
 from scripted.rig import wait_until
@@ -91,6 +91,40 @@ def test_gpus_check_each_other(build, tmp_path, gpus, when, failed, words):
     search = Search(build, tmp_path, "gemm.fp32", gpus=gpus, faults=[wrong_operand(**when)])
     assert search.failed.keys() == failed
     assert words in search.failed["gpu1"]["message"]
+
+
+def in_report(at, bit, **keys):
+    """Of SM 2. The first launch learns the path, and each rotation has two more."""
+    return rig.fault("flip", "pipes/pipes_int32", offset=2 * REPORT_BYTES + at, bit=bit, **keys)
+
+
+def stall(**keys):
+    return [in_report(PATH_AT, bit, **keys) for bit in range(3)]
+
+
+def test_a_difference_between_the_two_fastest_gpus_is_decided_by_the_rest(build, tmp_path):
+    """gpu0 and gpu1 miss an SM once, and so take a second rotation. Each fills four operands."""
+    faults = [in_report(UNIT_AT, 0, part=gpu, call=3) for gpu in ("gpu0", "gpu1")]
+    search = Search(
+        build, tmp_path, "gemm.fp32,int32", gpus=4, faults=[*faults, wrong_operand(call=5)]
+    )
+    assert search.failed.keys() == {"gpu1"} and search.events[0]["detail"]["seed"] == 78
+    assert "3 devices agree against 1" in search.failed["gpu1"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("faults", "words"),
+    [
+        (stall(call=3), None),
+        (stall(call=1) + stall(call=2) + stall(call=3), "the last of int32 on SM 2"),
+        ([in_report(UNIT_AT, 0, from_=2)], "int32 no longer ran"),
+    ],
+)
+def test_launches_that_keep_stalling_or_missing_an_sm_do_not_pass(build, tmp_path, faults, words):
+    args = ("bench", "sdc", "--units=int32", "--seconds=1ms", "--length=1us", "--format=json")
+    done = rig.run(build, tmp_path, *args, faults=faults, env=make_node(tmp_path, gpus=1).env())
+    assert done.returncode == (3 if words else 0)
+    assert not words or words in rig.findings(done, "INCOMPLETE")[0]["message"]
 
 
 def test_unlike_models_are_not_compared(build, tmp_path):

@@ -94,6 +94,28 @@ static void a_trial_that_one_device_did_not_finish_is_no_dispute(void **state)
     }
 }
 
+static void once_all_have_done_the_disputed_trials_any_wrong_one_is_outvoted(void **state)
+{
+    (void)state;
+    for (uint64_t seed = 0; seed < 2000; seed++) {
+        struct node node = healthy(seed, 3 + seed % (MOST_DEVICES - 2));
+        size_t bad = mix64(seed) % node.count, trial = mix64(~seed) % node.done[bad], voters = 0;
+        struct sdc_peer all[MOST_DEVICES];
+        for (size_t i = 0; i < node.count; i++) {
+            all[i] = (struct sdc_peer){NULL, node.digests[i], node.done[i]};
+            voters += trial < node.done[i];
+        }
+        assert_int_equal(sdc_disputed_trials(all, all + 1, node.count - 1), 0);
+        node.digests[bad][trial]++;
+        size_t disputed = sdc_disputed_trials(all, all + 1, node.count - 1);
+        assert_int_equal(disputed, voters > 1 ? trial + 1 : 0);
+        for (size_t i = 0; i < node.count; i++)
+            node.done[i] = node.done[i] < disputed ? disputed : node.done[i];
+        for (size_t i = 0; i < node.count; i++)
+            assert_int_equal(dispute_of(&node, i).found, i == bad && voters > 1);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -101,6 +123,7 @@ int main(void)
         cmocka_unit_test(no_healthy_device_is_blamed_for_being_as_fast_as_bad_ones),
         cmocka_unit_test(one_wrong_device_is_outvoted_by_two_and_tied_with_one),
         cmocka_unit_test(a_trial_that_one_device_did_not_finish_is_no_dispute),
+        cmocka_unit_test(once_all_have_done_the_disputed_trials_any_wrong_one_is_outvoted),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

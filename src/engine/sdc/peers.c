@@ -7,6 +7,18 @@ bool sdc_peer_differs(const struct sdc_peer *peer, size_t trial, uint64_t digest
     return trial < peer->count && peer->digests[trial] && peer->digests[trial] != digest;
 }
 
+size_t sdc_disputed_trials(const struct sdc_peer *own, const struct sdc_peer *peers, size_t count)
+{
+    size_t disputed = 0;
+    for (size_t i = 0; i < count; i++)
+        for (size_t j = i + 1; j <= count; j++)
+            for (size_t trial = disputed; trial < peers[i].count; trial++)
+                if (peers[i].digests[trial] &&
+                    sdc_peer_differs(j < count ? &peers[j] : own, trial, peers[i].digests[trial]))
+                    disputed = trial + 1;
+    return disputed;
+}
+
 /* Fills in how many gave each device's digest, or 0 if it has none, and returns how many have. */
 static size_t count_votes(const struct sdc_peer *all, size_t count, size_t trial, size_t *votes)
 {

@@ -16,6 +16,9 @@ struct sdc_peer {
 /* Whether it has a digest of the trial, and that is another. */
 bool sdc_peer_differs(const struct sdc_peer *peer, size_t trial, uint64_t digest);
 
+/* How many trials there are up to the last on which any two devices differ. */
+size_t sdc_disputed_trials(const struct sdc_peer *own, const struct sdc_peer *peers, size_t count);
+
 /* The first trial in which a device is not among the one largest group that agrees. */
 struct sdc_dispute {
     bool found;
@@ -26,6 +29,7 @@ struct sdc_dispute {
 };
 
 /* A peer that is outvoted has no further say: its `count` is cut. Where there are enough devices
- * for a majority, a trial that only the two fastest have done is passed over. */
+ * for a majority, a trial that only the two fastest have done is passed over, so the others must
+ * first have done all disputed ones. */
 struct sdc_dispute sdc_find_dispute(const struct sdc_peer *own, struct sdc_peer *peers,
                                     size_t count);

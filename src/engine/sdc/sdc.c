@@ -1,5 +1,6 @@
 #include "engine/sdc/sdc.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
 #include "base/alloc.h"
@@ -8,7 +9,8 @@
 #include "engine/sdc/fault.h"
 
 #define CYCLE_S 3.0
-#define STEPS_SHARE 0.1 /* of a cycle */
+#define CYCLE_LENGTHS 3000 /* at least, so that a cycle has several whole rotations */
+#define STEPS_SHARE 0.1    /* of a cycle */
 #define SHORTEST_WITH_STEPS_S 1.0
 #define STEP_PERIOD_S 0.05
 #define CHECKPOINT_EVERY_S 1.0
@@ -18,6 +20,7 @@
 #define SHORTEST_METERED_S 0.5
 #define MOST_DIGESTS 4096 /* of a cycle, which has about a thousand trials */
 #define PLACEMENT_TRIES 3
+#define STALLS_FORGIVEN 2
 
 struct search {
     struct sdc *sdc;
@@ -28,6 +31,9 @@ struct search {
     /* When to read the energy, and then when it was read; infinity outside a steady load. */
     double metered_from_s, energy_j;
     uint64_t enqueued, checked;
+    uint64_t stalls;
+    const char *stalled_unit; /* the latest, with its SM */
+    uint32_t stalled_sm;
 
     uint64_t first_seed; /* of this cycle */
     size_t position;     /* trials since the cycle began */
@@ -97,7 +103,14 @@ static void check_oldest(struct search *s, struct err *e)
         return;
     test->verified += result.operations;
     sdc->exposure.trials++;
-    sdc->exposure.unfinished += !result.operations && !test->unbuilt;
+    bool unfinished = !result.operations && !test->unbuilt;
+    sdc->exposure.unfinished += unfinished;
+    test->unfinished_in_a_row = unfinished ? test->unfinished_in_a_row + 1 : 0;
+    if (result.stalled) {
+        s->stalls++;
+        s->stalled_unit = test->unit;
+        s->stalled_sm = result.stalled_sm;
+    }
     sdc->exposure.rotations += s->position && test == &sdc->tests.tests[sdc->tests.count - 1];
     if (s->own.count < MOST_DIGESTS)
         s->own.digests[s->own.count++] = result.digest;
@@ -142,7 +155,7 @@ static void step_power(struct search *s, struct err *e)
 static const struct sdc_test *find_untested(const struct sdc_tests *t)
 {
     for (const struct sdc_test *test = t->tests; test < t->tests + t->count; test++)
-        if (!test->verified && !test->unbuilt)
+        if ((!test->verified || test->unfinished_in_a_row >= PLACEMENT_TRIES) && !test->unbuilt)
             return test;
     return NULL;
 }
@@ -207,44 +220,92 @@ static struct sdc_peer read_offer(json_object *offer)
     return peer;
 }
 
+/* What the other devices told in one exchange. */
+struct offers {
+    json_object *all;
+    struct sdc_peer *peers; /* those that do the same work */
+    size_t count;
+    uint64_t rotations; /* the most that any device began */
+};
+
+static struct offers exchange_offers(const struct search *s)
+{
+    char *work = describe_work(s->sdc);
+    struct offers o = {.all = job_exchange(s->sdc->job, make_offer(s, work)),
+                       .rotations = CEIL_DIV(s->position, s->sdc->tests.count)};
+    json_array_foreach (offer, o.all) {
+        o.rotations = MAX(o.rotations, json_object_get_uint64(json_get(offer, "rotations")));
+        if (same_text(json_get_text(offer, "work"), work))
+            *APPEND(o.peers, o.count) = read_offer(offer);
+    }
+    free(work);
+    return o;
+}
+
+static void free_offers(struct offers *o)
+{
+    while (o->count)
+        free(o->peers[--o->count].digests);
+    free(o->peers);
+    json_object_put(o->all);
+}
+
+/* Slower devices do the trials on which faster ones differ, so that all have a vote. Every device
+ * takes part in the exchange, whatever its model has found. */
+static void catch_up(struct search *s, struct offers *o, struct err *e)
+{
+    size_t disputed = sdc_disputed_trials(&s->own, o->peers, o->count);
+    while (s->position < disputed && !err_failed(e))
+        rotate(s, e);
+    drain(s, e);
+    if (err_failed(e))
+        return;
+    if (!disputed) {
+        json_object_put(job_exchange(s->sdc->job, json_object_new_object()));
+        return;
+    }
+    uint64_t rotations = o->rotations;
+    free_offers(o);
+    *o = exchange_offers(s);
+    o->rotations = rotations;
+}
+
 /* All begin the next cycle with the first seed that none has used. */
 static void compare_with_peers(struct search *s, struct err *e)
 {
     struct sdc *sdc = s->sdc;
     double found_s = elapsed_s(s);
-    char *work = describe_work(sdc);
-    json_object *others = job_exchange(sdc->job, make_offer(s, work));
-    struct sdc_peer *peers = NULL;
-    size_t count = 0, tests = sdc->tests.count;
-    uint64_t rotations = CEIL_DIV(s->position, tests);
-    json_array_foreach (offer, others) {
-        rotations = MAX(rotations, json_object_get_uint64(json_get(offer, "rotations")));
-        if (same_text(json_get_text(offer, "work"), work))
-            *APPEND(peers, count) = read_offer(offer);
+    size_t tests = sdc->tests.count;
+    struct offers o = exchange_offers(s);
+    catch_up(s, &o, e);
+    if (!err_failed(e)) {
+        struct sdc_dispute dispute = sdc_find_dispute(&s->own, o.peers, o.count);
+        sdc->exposure.confirmed += dispute.compared;
+        struct sdc_disagreement d = {&sdc->tests.tests[dispute.trial % tests], dispute, &s->own,
+                                     o.peers, o.count};
+        struct sdc_fault fault = {.seed = s->first_seed + dispute.trial / tests,
+                                  .found_s = found_s};
+        sdc_settle(sdc, dispute.found ? &d : NULL, &fault, e);
+        if (fault.unit)
+            *s->fault = fault;
     }
-    struct sdc_dispute dispute = sdc_find_dispute(&s->own, peers, count);
-    sdc->exposure.confirmed += dispute.compared;
-    struct sdc_disagreement d = {&sdc->tests.tests[dispute.trial % tests], dispute, &s->own, peers,
-                                 count};
-    struct sdc_fault fault = {.seed = s->first_seed + dispute.trial / tests, .found_s = found_s};
-    sdc_settle(sdc, dispute.found ? &d : NULL, &fault, e);
-    if (fault.unit)
-        *s->fault = fault;
-    s->first_seed += rotations;
+    s->first_seed += o.rotations;
     s->start_s = clock_now_s() - found_s;
-    while (count)
-        free(peers[--count].digests);
-    free(peers);
-    free(work);
-    json_object_put(others);
+    free_offers(&o);
 }
 
-static void require_every_test(const struct sdc_tests *t, struct err *e)
+static void require_every_test(const struct search *s, struct err *e)
 {
+    const struct sdc_tests *t = &s->sdc->tests;
+    if (s->stalls > STALLS_FORGIVEN)
+        err_set(e, ST_SYSTEM,
+                "%" PRIu64 " launches gave up a wait, the last of %s on SM %" PRIu32
+                "; unless the device is shared, it loses copies or arrivals at barriers",
+                s->stalls, s->stalled_unit, s->stalled_sm);
     const struct sdc_test *untested = find_untested(t);
     if (untested)
-        err_set(e, ST_SYSTEM, "%s never ran to its end on every SM; is the device shared?",
-                untested->unit);
+        err_set(e, ST_SYSTEM, "%s %s to its end on every SM; is the device shared?", untested->unit,
+                untested->verified ? "no longer ran" : "never ran");
     for (const struct sdc_test *test = t->tests; test < t->tests + t->count; test++)
         if (test->unbuilt)
             err_set(e, ST_UNAVAILABLE,
@@ -270,7 +331,8 @@ enum status sdc_run(struct sdc *sdc, uint64_t seed, double seconds, struct sdc_f
                        .first_seed = seed,
                        .own.digests = xcalloc(MOST_DIGESTS, sizeof(uint64_t))};
     learn_paths(&s, e);
-    uint64_t cycles = (uint64_t)ceil(seconds / CYCLE_S);
+    uint64_t cycles =
+        (uint64_t)ceil(seconds / fmax(CYCLE_S, CYCLE_LENGTHS * sdc->request.length_s));
     double cycle_s = seconds / (double)cycles;
     for (uint64_t cycle = 1; cycle <= cycles && !err_failed(e); cycle++) {
         load(&s, cycle_s, (double)cycle * cycle_s, e);
@@ -278,7 +340,7 @@ enum status sdc_run(struct sdc *sdc, uint64_t seed, double seconds, struct sdc_f
             compare_with_peers(&s, e);
     }
     free(s.own.digests);
-    require_every_test(&sdc->tests, e);
+    require_every_test(&s, e);
     return e->status;
 }
 

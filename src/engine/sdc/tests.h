@@ -21,6 +21,7 @@ struct sdc_test {
     bool heavy;      /* it is one of those that hold the power up */
     bool unbuilt;    /* its kernel turned out to be missing from this build */
     double verified; /* operations so far; of shared memory, bytes */
+    uint64_t unfinished_in_a_row;
 
     /* SDC_PIPE */
     enum pipe_kind kind;

@@ -72,8 +72,12 @@ static void check_pipe(struct sdc_tests *t, struct sdc_trial *trial, struct sdc_
         snprintf(out->how, sizeof out->how, "%zu of %zu results were never written", silent, units);
         return;
     }
-    if (pipes_stalled(reports, units))
+    const struct pipes_report *stalled = pipes_stalled(reports, units);
+    if (stalled) {
+        out->stalled = true;
+        out->stalled_sm = stalled->unit;
         return;
+    }
     pipes_sort(reports, units);
     if (test->path == PIPES_NONE)
         learn_path(t, test, reports[units / 2].path);

@@ -18,6 +18,8 @@ struct sdc_result {
     char how[256];   /* for the reader */
     size_t sm_count; /* of the SMs that were wrong, as far as they are known and fit */
     uint32_t sms[SDC_MOST_NAMED];
+    bool stalled; /* an SM gave up a wait */
+    uint32_t stalled_sm;
     uint64_t digest;   /* of what most SMs gave; 0 if there is none */
     double operations; /* 0 if it did not run to its end on every SM */
 };
