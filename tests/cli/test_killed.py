@@ -4,14 +4,13 @@ import json
 import os
 import shutil
 import signal
-import time
-from pathlib import Path
 
 import pytest
 from cluster_runs import BRIEF, findings
 from conftest import need
 from faulty import rig
 from ranks.jobs import Job, finish
+from scripted.rig import await_process, is_stuck
 from standin.torchrun import make_torchrun
 
 HOST = {"ASSAY_BACKEND": "host", "ASSAY_HOST_DEVICES": "2"}
@@ -19,32 +18,6 @@ COLLECTIVE = ["collective", "--collectives=all_reduce", "--size=64K", "--min-siz
 # The work never ends by itself, and no deadline is near.
 STUCK = {"ASSAY_FAULTS": json.dumps([rig.fault("hang", "*")])}
 LONG = ["--patience=1h", "--format=json"]
-
-
-def family(pid):
-    try:
-        tasks = list(Path(f"/proc/{pid}/task").iterdir())
-        children = [int(c) for task in tasks for c in (task / "children").read_text().split()]
-    except OSError:
-        return []
-    return [pid, *(p for child in children for p in family(child))]
-
-
-def await_process(top, wanted):
-    """The first process at or under `top` for whose folder in /proc `wanted` holds."""
-    while top.poll() is None:
-        for pid in family(top.pid):
-            try:
-                if wanted(Path(f"/proc/{pid}")):
-                    return pid
-            except OSError:
-                continue
-        time.sleep(0.01)
-    raise AssertionError(top.communicate())
-
-
-def is_stuck(proc):
-    return any("hanging" in (task / "comm").read_text() for task in (proc / "task").iterdir())
 
 
 def sockets(proc):

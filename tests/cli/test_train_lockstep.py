@@ -1,11 +1,16 @@
 """`train --lockstep` with real arithmetic, on posed GPUs with a scripted clock."""
 
 import json
+import os
 import shutil
+import signal
+import subprocess
 
 import pytest
 from cluster_runs import BRIEF, findings, host_lists, measured, write_program, write_suite
 from conftest import ROOT, need
+from faulty import rig
+from scripted.rig import await_process, is_stuck
 from standin.node import make_node
 from train_rig import Run, flip
 
@@ -84,6 +89,19 @@ def test_two_that_each_keep_to_their_answer_are_both_suspects(train):
     run = train(gpus=2, faults=[flip("train/train_gelu", part="gpu1")])
     assert run.status == 1
     assert places(run) == [(part, 1, "in.forward", 1, False) for part in ("gpu0", "gpu1")]
+
+
+def test_a_tie_stands_if_its_replay_is_killed(build, tmp_path):
+    """The first check and three steps of warm-up come before the replay."""
+    hang = rig.fault("hang", "gemm", part="gpu0", call=4 * PRODUCTS + 1)
+    rules = json.dumps([product(2, 8, part="gpu1"), hang])
+    env = make_node(tmp_path, gpus=2).env() | {"ASSAY_FAULTS": rules}
+    env = os.environ | {name: str(value) for name, value in env.items()}
+    command = [build / "tests" / "assay-faulty", "bench", "train", *map(str, LEAST)]
+    process = subprocess.Popen(command, cwd=tmp_path, env=env, stdout=subprocess.PIPE, text=True)
+    os.kill(await_process(process, is_stuck), signal.SIGKILL)
+    report, _ = process.communicate(timeout=60)
+    assert process.returncode == 1 and "in step 2, at out.weight" in " ".join(report.split())
 
 
 def test_another_model_may_get_other_bits_and_replays(train):

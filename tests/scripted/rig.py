@@ -79,3 +79,29 @@ class Rig:
             assert closed[number] == (entry["bench"], entry["part"])
         assert json.loads(self.results.read_text().splitlines()[-1])["type"] == "end"
         assert not self.strays()
+
+
+def family(pid):
+    try:
+        tasks = list(Path(f"/proc/{pid}/task").iterdir())
+        children = [int(c) for task in tasks for c in (task / "children").read_text().split()]
+    except OSError:
+        return []
+    return [pid, *(p for child in children for p in family(child))]
+
+
+def await_process(top, wanted):
+    """The first process at or under `top` for whose folder in /proc `wanted` holds."""
+    while top.poll() is None:
+        for pid in family(top.pid):
+            try:
+                if wanted(Path(f"/proc/{pid}")):
+                    return pid
+            except OSError:
+                continue
+        time.sleep(0.01)
+    raise AssertionError(top.communicate())
+
+
+def is_stuck(proc):
+    return any("hanging" in (task / "comm").read_text() for task in (proc / "task").iterdir())

@@ -78,6 +78,12 @@ static void post_record(struct sink *sink, json_object *record)
     json_object_put(record);
 }
 
+/* It travels as an array, which no record is. */
+static void post_checkpoint(struct job *job, json_object *records)
+{
+    post_record(job->sink, records);
+}
+
 /* As with a worker, a rank that hangs or crashes in its work fails the node. */
 static void blame_hardware(bool crashed, struct err *e)
 {
@@ -95,7 +101,10 @@ static enum status be_rank(struct job job, const void *options, ranked_work *wor
         return e->status;
     }
     struct poster poster = {{post_record}, ranks};
-    job.sink = job.sink ? job.sink : &poster.sink;
+    if (!job.sink) {
+        job.sink = &poster.sink;
+        job.checkpoint = post_checkpoint;
+    }
     json_object *asked = opt_to_json(bench_find(job.bench)->options, options);
     struct comm_group_request request = share_out(&job, o, ranks_self(ranks));
     request.options = json_line(asked);
@@ -124,8 +133,12 @@ static void pass_on(void *state, int rank, const char *bytes, size_t size)
     (void)rank, (void)size;
     struct job *job = state;
     json_object *record = json_tokener_parse(bytes);
-    if (record)
+    if (json_object_is_type(record, json_type_object))
         job->sink->put(job->sink, record);
+    else if (record && job->checkpoint)
+        job->checkpoint(job, record);
+    else
+        json_object_put(record);
 }
 
 static void show_phase(void *job, const char *phase)

@@ -201,12 +201,28 @@ static json_object *run_all_steps(struct session *s, struct err *e)
     return ranked_conditions_end(conditions, e);
 }
 
+static void blame_tied_ranks(struct job *job, void *lockstep)
+{
+    lockstep_blame(lockstep, job, &(struct err){0});
+}
+
+static void blame_nobody(struct job *job, void *lockstep)
+{
+    (void)job, (void)lockstep;
+}
+
+/* A replay may take minutes. The tie is stored unless it ends, or names a rank by its fault. */
 static void blame_difference(struct session *s, struct err *e)
 {
     size_t steps = lockstep_steps_to_replay(&s->lockstep);
     if (steps) {
+        if (s->comm->reports)
+            job_checkpoint(s->job, blame_tied_ranks, &s->lockstep);
         begin_replay(s, e);
         run_steps(s, "replaying", 0, steps, -1, e);
+        if (s->comm->reports &&
+            (!err_failed(e) || e->status == ST_DEVICE || e->status == ST_TIMEOUT))
+            job_checkpoint(s->job, blame_nobody, NULL);
     }
     lockstep_blame(&s->lockstep, s->job, e);
 }
