@@ -69,7 +69,8 @@ def test_the_default_limits_blame_a_gpu_or_a_link(assay, tmp_path, slow, part, c
 
 
 def test_the_documented_examples_do_what_the_page_says(assay, tmp_path):
-    contract, looser = re.findall(r"```yaml\n(.*?)```", (DOCS / "limits.md").read_text(), re.S)
+    page = (DOCS / "limits.md").read_text()
+    contract, looser, targets = re.findall(r"```yaml\n(.*?)```", page, re.S)
     site = tmp_path / "site.yaml"
 
     site.write_text(contract)
@@ -89,6 +90,12 @@ def test_the_documented_examples_do_what_the_page_says(assay, tmp_path):
     assert findings(assay("judge", results, "--limits", site, "--format", "json")) == [
         ("INFO", "limits", "host")
     ]
+
+    site.write_text(targets)
+    store(results, lambda n: [speed("gemm/tf32.burst", 430, "TFLOPS")])
+    for limits, missed in (("h100-targets", True), (site, False)):
+        done = assay("judge", results, "--limits", limits, "--format", "json")
+        assert (("FAIL", "gemm/tf32.burst", "gpu0") in findings(done)) == missed
 
 
 def test_a_mistake_is_bad_input_with_its_line(assay, tmp_path):
