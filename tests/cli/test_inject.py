@@ -98,19 +98,15 @@ def test_sites_that_can_reach_an_address_or_a_branch_are_known():
     assert steering[-2:] == ["add", "setp"] and not {"wgmma", "cvt"} & set(steering)
 
 
-def test_a_short_loop_that_reads_the_clock_is_a_wait():
-    work = "add.u64 %rd1, %rd1, 1;" * 30
-    [kernel] = ptx.kernels_of(
-        ptx.read_module(
-            ".entry k() { .reg .b64 %rd<4>; .reg .pred %p<2>; WORK: mov.u64 %rd2, %clock64;"
-            "WAIT: mov.u64 %rd3, %clock64; setp.lt.u64 %p1, %rd3, %rd2; @%p1 bra WAIT;"
-            f"{work} bra WORK; }}"
-        )
-    )
-    assert [each.operands[0] for each in kernel.body if each.is_site and each.waits] == [
-        "%rd3",
-        "%p1",
-    ]
+def test_loops_make_operands_and_wait_and_work():
+    text = f""".entry k() {{ .reg .b64 %rd<4>; .reg .pred %p<2>;
+        MAKE: add.u64 %rd0, %rd0, 1; @%p0 bra MAKE;
+        WORK: mov.u64 %rd2, %clock64;
+        WAIT: mov.u64 %rd3, %clock64; setp.lt.u64 %p1, %rd3, %rd2; @%p1 bra WAIT;
+        {"add.u64 %rd1, %rd1, 1;" * 30} bra WORK; }}"""
+    [kernel] = ptx.kernels_of(ptx.read_module(text))
+    roles = [each.role for each in kernel.body if each.is_site]
+    assert roles == ["Making operands", "Working", "Waiting", "Waiting", *["Working"] * 30]
 
 
 def test_a_twin_assembles(tmp_path):
@@ -193,7 +189,7 @@ class Card:
 
 SITES = {
     "k": [
-        instrument.Site("add.s32", f, n, 0, (32,), n % 2, False, 0)
+        instrument.Site("add.s32", f, n, 0, (32,), n % 2, "Working", 0)
         for n, f in enumerate(Card.FATES)
     ]
 }

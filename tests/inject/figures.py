@@ -60,9 +60,7 @@ def outcome_of(journal, kind, fault):
 
 
 def loop_of(fault):
-    if fault.kernel == "matrix_fill":
-        return "Making operands"
-    return "Waiting" if fault.site.waits else "Working"
+    return "Making operands" if fault.kernel == "matrix_fill" else fault.site.role
 
 
 def report(journal, sites):

@@ -73,7 +73,7 @@ class Site:
     first: int  # the number, within the stretch, of its first result
     widths: tuple
     steers: bool
-    waits: bool
+    role: str
     twin: int
 
     def locate(self, bit):
@@ -169,7 +169,7 @@ def write_function(function, twin, sites):
                         first,
                         widths,
                         each.steers,
-                        each.waits,
+                        each.role,
                         twins[place - 1],
                     )
                 )

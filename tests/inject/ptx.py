@@ -30,7 +30,7 @@ class Statement:
     register_bits: dict = field(default_factory=dict)
     targets: list = field(default_factory=list)  # the places in the body to which it may branch
     is_site: bool = False
-    waits: bool = False
+    role: str = ""
     steers: bool = False  # a wrong result might trap or hang
 
     @property
@@ -138,17 +138,30 @@ def read_body(text, at):
     return body, at
 
 
-def successors(body):
+def edges(body):
+    """For each place, those that can come after it; and those that can come before it."""
     after = [list(each.targets) for each in body] + [[]]
+    before = [[] for _ in after]
     for place, statement in enumerate(body):
         if statement.guard or statement.name not in ("bra", "brx", "ret", "exit", "trap"):
             after[place].append(place + 1)
-    return after
+        for following in after[place]:
+            before[following].append(place)
+    return after, before
+
+
+def reach(starts, neighbours):
+    seen, left = set(), [place for start in starts for place in neighbours[start]]
+    while left:
+        if (place := left.pop()) not in seen:
+            seen.add(place)
+            left += neighbours[place]
+    return seen
 
 
 def on_waits(body):
     """The places on short loops that read the clock or sleep."""
-    after, found = successors(body), set()
+    after, found = edges(body)[0], set()
     for start, statement in enumerate(body):
         if statement.name == "nanosleep" or "%clock64" in statement.operands:
             paths = [[start]]
@@ -162,25 +175,18 @@ def on_waits(body):
 
 def on_loops(body):
     """The places from which control can come back to the same place."""
-    after = successors(body)
-    before = [[] for _ in after]
-    for place in range(len(body)):
-        for following in after[place]:
-            before[following].append(place)
-
-    def reach(start, edges):
-        seen, left = set(), list(edges[start])
-        while left:
-            if (place := left.pop()) not in seen:
-                seen.add(place)
-                left += edges[place]
-        return seen
-
-    found = set()
+    (after, before), found = edges(body), set()
     for place, statement in enumerate(body):
         if place not in found and any(target <= place for target in statement.targets):
-            found |= reach(place, after) & reach(place, before)
+            found |= reach([place], after) & reach([place], before)
     return found
+
+
+def roles(body):
+    """Of the places that do not work. A pipe makes its operands, waits for all SMs, and works."""
+    (after, before), waits = edges(body), on_waits(body)
+    first = reach(waits, before) - reach(waits, after)
+    return dict.fromkeys(first, "Making operands") | dict.fromkeys(waits, "Waiting")
 
 
 def steering_registers(body):
@@ -213,10 +219,10 @@ def read_module(text):
         pieces.append(text[at : head.start()])
         body, at = read_body(text, head.end())
         is_kernel = head[1] == "entry"
-        steering, waits = steering_registers(body), on_waits(body)
+        steering, other_roles = steering_registers(body), roles(body)
         for place in on_loops(body) if is_kernel else range(len(body)):
             body[place].is_site = bool(body[place].results)
-            body[place].waits = place in waits
+            body[place].role = other_roles.get(place, "Working")
             body[place].steers = any(name in steering for name, _ in body[place].results)
         pieces.append(Function(head[2], is_kernel, head[0], body))
     return [*pieces, text[at:]]
