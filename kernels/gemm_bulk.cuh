@@ -18,11 +18,16 @@ template <typename Math> struct BulkRing {
     static constexpr int stage_bytes = GEMM_STAGE_BYTES(GEMM_BULK, Math::dtype);
     static constexpr int depth = depth_bytes / Math::bytes, share = Math::tile_m / cluster;
 
-    unsigned memory, steps, row, column, acquired = 0, released = 0;
+    unsigned memory, steps, row, column, acquired = 0, released = 0, own_warp = warp();
+
+    static DEVICE unsigned slot(unsigned number)
+    {
+        return kept(number % GEMM_STAGES);
+    }
 
     DEVICE unsigned stage(unsigned number) const
     {
-        return memory + number % GEMM_STAGES * stage_bytes;
+        return memory + slot(number) * stage_bytes;
     }
 
     /* Each warp has two. */
@@ -34,7 +39,7 @@ template <typename Math> struct BulkRing {
 
     DEVICE unsigned full(unsigned number) const
     {
-        return patch(BULK_MATH_WARPS, 0) + number % GEMM_STAGES * 8;
+        return patch(BULK_MATH_WARPS, 0) + slot(number) * 8;
     }
 
     DEVICE unsigned empty(unsigned number) const
@@ -45,7 +50,7 @@ template <typename Math> struct BulkRing {
     DEVICE BulkRing(const gemm_args &args)
     {
         memory = (unsigned)__cvta_generic_to_shared(gemm_memory);
-        memory += -memory % WGMMA_ALIGNMENT;
+        memory = kept(memory + -memory % WGMMA_ALIGNMENT);
         /* Or it is read again from a special register at each stage, and fp64's math waits. */
         if (Math::dtype == DTYPE_FP64)
             memory = __shfl_sync(~0u, memory, 0);
@@ -85,11 +90,14 @@ template <typename Math> struct BulkRing {
     DEVICE void fill_all(const gemm_args &args)
     {
         unsigned number = 0;
+        const unsigned turns = kept(!args.tiles);
         for (Walk<Math::tile_m, cluster> walk(args); walk.locate(row, column); walk.advance()) {
-            const bool backwards = walk.wave % 2 && !args.tiles;
+            const bool backwards = walk.wave & turns;
+            unsigned l = backwards ? (steps - 1) * depth : 0;
 #pragma unroll 1
-            for (unsigned step = 0; step < steps; step++)
-                fill(args, number++, (backwards ? steps - 1 - step : step) * depth);
+            for (const unsigned end = number + steps; number != end;
+                 l += backwards ? -depth : depth)
+                fill(args, number++, l);
         }
     }
 
@@ -124,30 +132,30 @@ template <enum dtype dtype, bool panels = false> struct Wgmma : Format<dtype> {
     static constexpr int patch_width = F::narrow ? 64 : 32;
     uint32_t sums[WGMMA_SUMS];
 
-    /* The instruction's A is our B. Its B, if transposed, needs the distance between panels. */
-    static DEVICE void add(uint32_t (&d)[WGMMA_SUMS], unsigned rows, unsigned columns, int part)
+    /* By descriptors. The instruction's A is our B. Its B, if transposed, needs the distance
+     * between panels. */
+    static DEVICE void add(uint32_t (&d)[WGMMA_SUMS], uint64_t rows, uint64_t columns, int part)
     {
-        const uint64_t a = wgmma_descriptor(rows) + 2 * part;
+        const uint64_t a = rows + 2 * part;
         if constexpr (panels) {
-            const uint64_t b =
-                wgmma_descriptor(columns) + ((PANEL_BYTES / 16 - 1) << 16) + 128 * part;
+            const uint64_t b = columns + ((PANEL_BYTES / 16 - 1) << 16) + 128 * part;
             WGMMA("m64n256k16.f32.bf16.bf16", ", 1, 1, 0, 1");
         } else {
-            wgmma<F::pipe>(d, a, wgmma_descriptor(columns) + 2 * part);
+            wgmma<F::pipe>(d, a, columns + 2 * part);
         }
     }
 
     /* One stage's products stay in flight while the stage before is given back. */
     template <typename Ring, typename Call> DEVICE void multiply(Ring &ring, Call meanwhile)
     {
-        const unsigned rows = warp() / 4 * 64 * Ring::depth_bytes;
+        const unsigned rows = ring.own_warp / 4 * 64 * Ring::depth_bytes;
         wgmma_open(sums);
 #pragma unroll 1
         for (unsigned step = 0; step < ring.steps; step++) {
-            const unsigned stage = ring.acquire();
+            const uint64_t stage = wgmma_descriptor(ring.acquire());
             asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
             UNROLLED (part, Ring::depth_bytes / 32)
-                add(sums, stage + rows, stage + GEMM_TILE_N * Ring::depth_bytes, part);
+                add(sums, stage + rows / 16, stage + GEMM_TILE_N * Ring::depth_bytes / 16, part);
             wgmma_commit();
             asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
             if (step > 0)
@@ -192,7 +200,7 @@ template <enum dtype dtype, bool panels = false> struct Wgmma : Format<dtype> {
     /* Through the warp's two patches in turn, so that the last copies overlap the next tile. */
     template <typename Ring> DEVICE void store(const gemm_args &args, Ring &ring)
     {
-        const unsigned mine = warp();
+        const unsigned mine = ring.own_warp;
         UNROLLED (number, F::tile_m / patch_width) {
             if (lane() == 0)
                 asm volatile("cp.async.bulk.wait_group.read 1;" ::: "memory");
@@ -224,7 +232,7 @@ template <enum dtype dtype, bool panels = false> struct Wgmma : Format<dtype> {
 template <typename Math> static DEVICE void bulk_product(const gemm_args &args, Math &math)
 {
     BulkRing<Math> ring(args);
-    if (warp() >= BULK_MATH_WARPS) {
+    if (ring.own_warp >= BULK_MATH_WARPS) {
         give_registers();
         if (threadIdx.x == GEMM_MATH_THREADS)
             ring.fill_all(args);

@@ -79,14 +79,18 @@ struct Fma : Format<DTYPE_FP32> {
     template <typename Ring> DEVICE void store(const gemm_args &args, Ring &ring)
     {
         const float one = __uint_as_float(0x3f800000 + (args.k >> 31));
-        UNROLLED (i, down)
+        const unsigned y = ring.row + first_row(), x = ring.column + first_column();
+        const int rows_left = kept(args.n - y), columns_left = kept(args.m - x);
+        const unsigned pitch = kept(args.m / 4);
+        float4 *row = (float4 *)args.d + (uint64_t)y * pitch + x / 4;
+        UNROLLED (i, down) {
             UNROLLED (j, across / 4) {
-                unsigned y = ring.row + first_row() + i / 4 * 4 * lanes_down + i % 4;
-                unsigned x = ring.column + first_column() + j * 4 * lanes_across;
                 const float *v = sums + i * across + 4 * j;
-                if (y < args.n && x < args.m)
-                    ((float4 *)args.d)[((uint64_t)y * args.m + x) / 4] = {one * v[0], one * v[1],
-                                                                          one * v[2], one * v[3]};
+                if (i / 4 * 4 * lanes_down + i % 4 < rows_left &&
+                    j * 4 * lanes_across < columns_left)
+                    row[j * lanes_across] = {one * v[0], one * v[1], one * v[2], one * v[3]};
             }
+            row += (uint64_t)pitch * (i % 4 == 3 ? 4 * lanes_down - 3 : 1);
+        }
     }
 };

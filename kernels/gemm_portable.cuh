@@ -1,6 +1,8 @@
 /* The ring and the math that every NVIDIA GPU from sm_80 on can run. */
 #pragma once
 
+#include <type_traits>
+
 #include "kernels/gemm_tiles.cuh"
 
 /* A thread's share of the copies of one operand: a 16-byte piece of every so-many-th row. */
@@ -120,21 +122,25 @@ template <enum dtype dtype, typename Sum> struct WarpBlocks : Format<dtype> {
 
     template <typename Ring> DEVICE void store(const gemm_args &args, Ring &ring)
     {
-        UNROLLED (i, 8)
+        using Pair = std::conditional_t<dtype == DTYPE_FP64, double2,
+                                        std::conditional_t<F::narrow, uint32_t, uint2>>;
+        const unsigned y = ring.row + warp_row() + lane() / 4;
+        const unsigned x = ring.column + warp_column() + lane() % 4 * 2;
+        const int rows_left = kept(args.n - y), columns_left = kept(args.m - x);
+        const unsigned pitch = kept(args.m / 2);
+        Pair *row = (Pair *)args.d + (uint64_t)y * pitch + x / 2;
+        UNROLLED (i, 8) {
             UNROLLED (j, across) {
-                unsigned y = ring.row + warp_row() + 8 * i + lane() / 4;
-                unsigned x = ring.column + warp_column() + 8 * j + lane() % 4 * 2;
                 const Sum *two = block(i / 2, j) + i % 2 * 2;
-                uint64_t pair = ((uint64_t)y * args.m + x) / 2;
-                if (y >= args.n || x >= args.m)
+                if (8 * i >= rows_left || 8 * j >= columns_left)
                     continue;
-                if constexpr (dtype == DTYPE_FP64)
-                    ((double2 *)args.d)[pair] = {two[0], two[1]};
-                else if constexpr (F::narrow)
-                    ((uint32_t *)args.d)[pair] = F::pack(two[0], two[1]);
+                if constexpr (F::narrow)
+                    row[4 * j] = F::pack(two[0], two[1]);
                 else
-                    ((uint2 *)args.d)[pair] = {two[0], two[1]};
+                    row[4 * j] = {two[0], two[1]};
             }
+            row += (uint64_t)8 * pitch;
+        }
     }
 };
 

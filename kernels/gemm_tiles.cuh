@@ -97,8 +97,17 @@ static DEVICE uint64_t weighted(float sum, int place)
 
 static DEVICE uint64_t weighted(double sum, int place)
 {
-    return weighted((uint32_t)__double2loint(sum), 2 * place) +
-           weighted((uint32_t)__double2hiint(sum), 2 * place + 1);
+    uint32_t low, high;
+    asm("mov.b64 {%0, %1}, %2;" : "=r"(low), "=r"(high) : "d"(sum));
+    return weighted(low, 2 * place) + weighted(high, 2 * place + 1);
+}
+
+/* The low word goes in halves, which have room for the carries. */
+static DEVICE uint64_t warp_sum(uint64_t value)
+{
+    return ((uint64_t)__reduce_add_sync(~0u, (uint32_t)(value >> 32)) << 32) +
+           ((uint64_t)__reduce_add_sync(~0u, (uint32_t)value >> 16) << 16) +
+           __reduce_add_sync(~0u, (uint32_t)value & 0xffff);
 }
 
 /* Any change to one 32-bit word of the sums changes the hash. */
@@ -107,9 +116,7 @@ template <typename Sum, int count> static DEVICE void sign(gemm_tile *tile, Sum 
     uint64_t hash = threadIdx.x * 0x9e3779b97f4a7c15u;
     UNROLLED (i, count)
         hash += weighted(sums[i], i);
-    hash = mix64(hash);
-    UNROLLED (i, 5)
-        hash += __shfl_xor_sync(~0u, hash, 1 << i);
+    hash = warp_sum(mix64(hash));
     if (lane() == 0)
         atomicAdd(&tile->hash, hash);
     if (threadIdx.x == 0) {

@@ -11,6 +11,13 @@ template <typename T> static DEVICE T &shared_at(unsigned address)
     return *(T *)__cvta_shared_to_generic(address);
 }
 
+/* The same value, which the compiler then keeps, and does not work out again at each use. */
+static DEVICE unsigned kept(unsigned value)
+{
+    asm("" : "+r"(value));
+    return value;
+}
+
 static DEVICE unsigned lane()
 {
     return threadIdx.x % 32;
