@@ -2,11 +2,12 @@
 
 import random
 import shutil
+import sys
 from collections import Counter
 
 import pytest
 from conftest import need
-from inject import campaign, figures, instrument, prepare, ptx
+from inject import campaign, figures, instrument, prepare, ptx, workers
 
 MODULE = """
 .version 8.2
@@ -224,6 +225,28 @@ def test_each_fault_gets_its_own_outcome_whatever_runs_beside_it(tmp_path, cut_a
 def test_a_control_that_finds_something_fails_the_campaign(tmp_path):
     with pytest.raises(RuntimeError, match="the control failed"):
         run_campaign(Card(false_alarm=True), tmp_path / "journal")
+
+
+SILENT_WORKER = """
+import json, sys
+for line in sys.stdin:
+    if "bench" not in json.loads(line):
+        reply = {"parts": [{"kind": "gpu"}], "sms": 4, "status": 0}
+        print(json.dumps({"reply": reply}), flush=True)
+"""
+
+
+def test_a_gpu_that_stops_answering_gets_no_more_work(tmp_path, monkeypatch):
+    program = tmp_path / "worker"
+    program.write_text(f"#!{sys.executable}{SILENT_WORKER}")
+    program.chmod(0o755)
+    pool, asked, ask = workers.Workers(program, 0), [], workers.Worker.ask
+    monkeypatch.setattr(workers.Worker, "ask", lambda *args: asked.append(args) or ask(*args))
+    for _ in range(3):
+        with pytest.raises(workers.Silence):
+            pool.run({"bench": "sdc"}, 0.01)
+    assert len(asked) == 1
+    asked[0][0].process.communicate()
 
 
 def test_traps_and_hangs_are_counted_apart_and_the_unsettled_as_missed():

@@ -21,9 +21,12 @@ def report(args):
     print(figures.report(journal, sites), end="")
     if args.beside:
         known = figures.opcodes_executed(campaign.Journal(args.beside[1]), args.beside[0])
-        faults = figures.faults_of(journal, sites)
+        faults = [f for f in figures.faults_of(journal, sites) if figures.loop_of(f) == "Working"]
         beyond = sum(fault.site.opcode not in known for fault in faults)
-        print("In opcodes that the other never executes:", figures.share(beyond, len(faults)))
+        print(
+            "Of working loops, in opcodes that the other never executes:",
+            figures.share(beyond, len(faults)),
+        )
 
 
 def main():
@@ -35,17 +38,20 @@ def main():
     command.add_argument("twins", type=Path)
     command.set_defaults(act=lambda args: prepare.prepare(args.checkout, args.twins))
 
-    command = commands.add_parser("run", help="run a campaign on the first GPU, or resume it")
+    command = commands.add_parser(
+        "run",
+        help="run or resume a campaign. It may leave the first GPU in need of a reset",
+    )
     command.add_argument("program", type=Path, help="assay-inject, built from the same checkout")
     command.add_argument("twins", type=Path)
     command.add_argument("journal", type=Path)
     command.add_argument("--bench", choices=("sdc", "pipes"), default="sdc")
     command.add_argument("--seconds", type=float, default=10, help="of sdc, for each fault")
     command.add_argument("--kinds", nargs="*", choices=campaign.CHANCES, default=campaign.CHANCES)
-    command.add_argument("--count", type=int, default=1300)
+    command.add_argument("--count", type=int, default=1400)
     command.add_argument("--seed", type=int, default=1)
-    command.add_argument("--lanes", type=int, default=3, help="runs at a time")
-    command.add_argument("--spares", type=int, default=8, help="processes kept for after a trap")
+    command.add_argument("--lanes", type=int, default=1, help="runs at a time")
+    command.add_argument("--spares", type=int, default=2, help="processes kept for after a trap")
     command.add_argument("--limit", type=float, default=0.1, help="seconds; a longer launch hangs")
     command.set_defaults(act=run)
 

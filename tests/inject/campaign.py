@@ -12,6 +12,7 @@ from inject.instrument import NO_RESULT, Site
 
 CHANCES = {"lasting": 2**32 - 1, "rare": round(2**32 / 1e6) - 1}
 RUN_S = 0.01
+PATIENCE_S = 10  # the driver takes seconds to report a deadline's trap
 APART = ("trap", "hang")
 
 # Faults in their first run together. A mismatch names eight SMs at most, and most must stay right.
@@ -144,7 +145,7 @@ class Campaign:
                 "limit_s": self.limit_s,
                 "faults": [fault.row(chance, run) for fault in faults],
             }
-        reply = self.workers.run(request, 4 + 10 * self.limit_s)
+        reply = self.workers.run(request, PATIENCE_S)
         return reply, dict(zip((f.number for f in faults), reply["strikes"], strict=False))
 
     def census(self):
