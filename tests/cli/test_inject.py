@@ -1,5 +1,6 @@
 """The fault-injection campaign: its parser, instrumenter and bookkeeping, which need no GPU."""
 
+import dataclasses
 import random
 import shutil
 import sys
@@ -220,6 +221,25 @@ def test_each_fault_gets_its_own_outcome_whatever_runs_beside_it(tmp_path, cut_a
             assert figures.outcome_of(journal, kind, fault) == expected.get(fate, fate)
             assert journal.get(f"{kind} {fault.number}").get("launches", 0) <= 500
     assert "| All | 100 |" in figures.report(journal, SITES)
+
+
+@pytest.mark.parametrize("traps_are_known", [True, False])
+def test_a_campaign_on_data_leaves_out_what_steers_and_ends_at_a_trap(tmp_path, traps_are_known):
+    sites = {
+        "k": [
+            dataclasses.replace(site, steers=traps_are_known and site.text in campaign.APART)
+            for site in SITES["k"]
+        ]
+    }
+    journal = campaign.Journal(tmp_path / "journal")
+    made = campaign.Campaign(campaign.Sdc(10), Card(), tmp_path, sites, journal, 1, 1)
+    if traps_are_known:
+        made.run(campaign.CHANCES, 1, 100, data_only=True)
+        assert "unsettled" not in figures.report(journal, sites, data_only=True)
+        assert "unsettled" in figures.report(journal, sites)
+    else:
+        with pytest.raises(RuntimeError, match="trapped or hung"):
+            made.run(campaign.CHANCES, 1, 100, data_only=True)
 
 
 def test_a_control_that_finds_something_fails_the_campaign(tmp_path):

@@ -12,13 +12,13 @@ def run(args):
     workers = Workers(args.program.resolve(), args.lanes + args.spares)
     sites, journal = prepare.read_sites(args.twins), campaign.Journal(args.journal)
     campaign.Campaign(subject, workers, args.twins, sites, journal, args.lanes, args.limit).run(
-        args.kinds, args.seed, args.count
+        args.kinds, args.seed, args.count, args.data_only
     )
 
 
 def report(args):
     sites, journal = prepare.read_sites(args.twins), campaign.Journal(args.journal)
-    print(figures.report(journal, sites), end="")
+    print(figures.report(journal, sites, args.data_only), end="")
     if args.beside:
         known = figures.opcodes_executed(campaign.Journal(args.beside[1]), args.beside[0])
         faults = [f for f in figures.faults_of(journal, sites) if figures.loop_of(f) == "Working"]
@@ -53,12 +53,14 @@ def main():
     command.add_argument("--lanes", type=int, default=1, help="runs at a time")
     command.add_argument("--spares", type=int, default=2, help="processes kept for after a trap")
     command.add_argument("--limit", type=float, default=0.1, help="seconds; a longer launch hangs")
+    command.add_argument("--data-only", action="store_true", help="no fault that might trap")
     command.set_defaults(act=run)
 
     command = commands.add_parser("report", help="print a campaign's figures, and what escaped")
     command.add_argument("twins", type=Path)
     command.add_argument("journal", type=Path)
     command.add_argument("--beside", nargs=2, type=Path, metavar=("TWINS", "JOURNAL"))
+    command.add_argument("--data-only", action="store_true")
     command.set_defaults(act=report)
 
     args = parser.parse_args()

@@ -129,7 +129,7 @@ class Campaign:
     def __init__(self, subject, workers, twins, sites, journal, lanes, limit_s):
         self.subject, self.workers, self.twins, self.sites = subject, workers, twins, sites
         self.journal, self.lanes, self.limit_s = journal, lanes, limit_s
-        self.sms, self.failures = workers.device["sms"], {}
+        self.sms, self.failures, self.data_only = workers.device["sms"], {}, False
 
     def each(self, work, items):
         with ThreadPoolExecutor(self.lanes) as pool:
@@ -146,6 +146,8 @@ class Campaign:
                 "faults": [fault.row(chance, run) for fault in faults],
             }
         reply = self.workers.run(request, PATIENCE_S)
+        if self.data_only and not reply["alive"]:
+            raise RuntimeError(f"a fault in data trapped or hung: {reply}")
         return reply, dict(zip((f.number for f in faults), reply["strikes"], strict=False))
 
     def census(self):
@@ -254,13 +256,16 @@ class Campaign:
         left = grouped([fault for fault in faults if "outcome" not in record(fault)], self.sms)
         self.each(lambda group: self.finish(kind, group, allowed[group[0].kernel]), left)
 
-    def run(self, kinds, seed, count):
+    def run(self, kinds, seed, count, data_only=False):
+        """Faults in data reach no address, branch or wait, so they should never trap or hang."""
+        self.data_only = data_only
         allowed = self.census()
         self.each(self.control, allowed)
         if self.journal.get("draw").get("seed", seed) != seed:
             raise RuntimeError("the journal is of another seed")
         self.journal.put("draw", seed=seed, count=count)
         faults = draw({kernel: self.sites[kernel] for kernel in allowed}, self.sms, seed, count)
+        faults = [fault for fault in faults if not (data_only and fault.site.steers)]
         for kind in kinds:
             self.settle(kind, [f for f in faults if f.kernel not in self.failures], allowed)
         if self.failures:

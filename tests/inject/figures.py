@@ -63,8 +63,9 @@ def loop_of(fault):
     return "Making operands" if fault.kernel == "matrix_fill" else fault.site.role
 
 
-def report(journal, sites):
-    faults, text = faults_of(journal, sites), ""
+def report(journal, sites, data_only=False):
+    faults = [f for f in faults_of(journal, sites) if not (data_only and f.site.steers)]
+    text = ""
     for kind in CHANCES:
         outcomes = [outcome_of(journal, kind, fault) for fault in faults]
         text += f"## {kind}: {dict(Counter(outcomes))}\n\n"
