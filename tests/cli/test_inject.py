@@ -100,6 +100,21 @@ def test_sites_that_can_reach_an_address_or_a_branch_are_known():
     assert steering[-2:] == ["add", "setp"] and not {"wgmma", "cvt"} & set(steering)
 
 
+@pytest.mark.parametrize(
+    ("use", "steers"),
+    [
+        ("shfl.sync.bfly.b32 %r3, %r2, 1, 31, %r1", True),
+        ("shfl.sync.bfly.b32 %r3, %r1, 1, 31, -1", False),
+        ("redux.sync.add.u32 %r3, %r2, %r1", True),
+        ("bar.red.popc.u32 %r3, 1, %r1, %p1", True),
+    ],
+)
+def test_what_says_whom_to_wait_for_is_no_data(use, steers):
+    text = ".func f() { .reg .b32 %r<4>; .reg .pred %p<2>; mov.u32 %r1, -1; " + use + "; ret; }"
+    function = next(each for each in ptx.read_module(text) if isinstance(each, ptx.Function))
+    assert next(each for each in function.body if each.name == "mov").steers == steers
+
+
 def test_loops_make_operands_and_wait_and_work():
     text = f""".entry k() {{ .reg .b64 %rd<4>; .reg .pred %p<2>;
         MAKE: add.u64 %rd0, %rd0, 1; @%p0 bra MAKE;

@@ -15,6 +15,9 @@ NAME = re.compile(r"[%\w$.]+")
 # Their first operand may be a register, and is then read.
 READS_FIRST = re.compile(r"(bar|barrier)(?!.*\.red)\b|(brx|call|nanosleep|stackrestore)\b")
 STORES = re.compile(r"(st|stmatrix|red)\b")
+# These wait for other threads: for those of the mask that is their last operand, or by any operand.
+TAKES_MASK = ("shfl", "vote", "match", "redux", "elect")
+WAITS = ("bar", "barrier", "mbarrier", "wgmma")
 LONGEST_WAIT = 24  # statements
 
 
@@ -190,13 +193,15 @@ def roles(body):
 
 
 def steering_registers(body):
-    """Those that can reach an address, a guard, or an instruction with no result."""
+    """Those that can reach an address, a guard, a wait, or an instruction with no result."""
     sources, found = defaultdict(set), set()
     for each in body:
         addresses = " ".join(operand for operand in each.operands if operand.startswith("["))
         read = set(NAME.findall(" ".join(each.operands[bool(each.results) :])))
         found |= set(NAME.findall(f"{each.guard} {addresses}"))
-        if not each.results or each.name == "wgmma":
+        if each.name in TAKES_MASK:
+            found |= set(NAME.findall(each.operands[-1]))
+        if not each.results or each.name in WAITS:
             found |= read
         elif not each.stores:
             for register, _ in each.results:
