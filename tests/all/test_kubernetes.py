@@ -10,7 +10,7 @@ import subprocess
 
 import pytest
 from cluster_runs import BRIEF, findings, host_lists, measured, write_suite
-from conftest import ROOT, need
+from conftest import ROOT
 from faulty import rig
 from rigs.kubernetes import Guest
 from standin.node import make_node
@@ -25,7 +25,6 @@ PORTABLE = "portable"  # with assay-faulty, and the stand-in NVML
 
 @pytest.fixture(scope="module")
 def guest(build, tmp_path_factory):
-    need(shutil.which("micromamba"), "micromamba, which fetches Kubernetes from conda-forge")
     folder = tmp_path_factory.mktemp("guest")
     subprocess.run(["make", "image", f"BUILD={build}", f"IMAGE={IMAGE}"], cwd=ROOT, check=True)
     guest = Guest(folder, build / "assay-image.tar", nodes=3)

@@ -6,12 +6,11 @@ import json
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import time
 
 import pytest
-from conftest import ROOT, need, run_program
+from conftest import ROOT, run_program
 from pipes_rig import flip_result
 from rigs.prometheus import Prometheus, Server, unpack, wait
 from standin.node import UNREADABLE, make_node
@@ -46,7 +45,6 @@ def programs(build):
 @pytest.fixture(scope="module")
 def render(tmp_path_factory):
     """Gives the objects of templates/metrics.yaml by kind. Helm itself turns them into JSON."""
-    need(shutil.which("micromamba"), "micromamba, for helm")
     tools = subprocess.check_output([ROOT / "tests/rigs/k8s-vm.sh", "--tools"], text=True).strip()
     reader = tmp_path_factory.mktemp("reader")
     (reader / "Chart.yaml").write_text("{apiVersion: v2, name: reader, version: 0.1.0}")
