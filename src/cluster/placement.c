@@ -17,7 +17,7 @@ const struct placement_wording *placement_wording(enum placement_obstacle obstac
             "a GPU has left the bus, or the device plug-in has marked it unhealthy",
             "run 'assay check' on the node, and read the device plug-in's log"},
         [PLACEMENT_NO_GPUS] = {GRADE_INCOMPLETE, PLACEMENT_UNPLACED,
-            "its driver or device plug-in is not running, or MIG is on",
+            "its driver or device plug-in is not running, or MIG or time-slicing is on",
             "put that right, and test it"},
         [PLACEMENT_REFUSED] = {GRADE_INCOMPLETE, PLACEMENT_UNPLACED,
             "a missing right, a quota or an admission policy",
@@ -74,13 +74,14 @@ static int64_t gpus_in(json_object *resources)
     return count;
 }
 
-static bool has_mig(json_object *resources)
+/* Of GPUs, by MIG or time-slicing. Jobs can hold these beside a pod that has every whole GPU. */
+static bool has_slices(json_object *resources)
 {
-    static const char prefix[] = "nvidia.com/mig-";
+    static const char mig[] = "nvidia.com/mig-", shared[] = "nvidia.com/gpu.shared";
     if (!json_object_is_type(resources, json_type_object))
         return false;
     json_object_object_foreach (resources, name, quantity)
-        if (!strncmp(name, prefix, strlen(prefix)) && count_of(quantity))
+        if ((!strncmp(name, mig, strlen(mig)) || !strcmp(name, shared)) && count_of(quantity))
             return true;
     return false;
 }
@@ -107,6 +108,7 @@ void placement_of_node(json_object *node, const char *boot, int64_t expected, st
             ready = condition;
     int64_t capacity = gpus_in(json_get(status, "capacity"));
     int64_t healthy = gpus_in(json_get(status, "allocatable")), wanted = MAX(capacity, expected);
+    bool sliced = has_slices(json_get(status, "capacity"));
     placement_clear(out);
     if (!node)
         placement_set(out, PLACEMENT_NODE_DOWN, "it has left the cluster");
@@ -115,10 +117,10 @@ void placement_of_node(json_object *node, const char *boot, int64_t expected, st
                       text_or(json_get_text(ready, "message"), "its kubelet has said nothing"));
     else if (boot && !same_text(boot, placement_boot_id(node)))
         placement_set(out, PLACEMENT_NODE_DOWN, "it has restarted");
+    else if (sliced && !capacity)
+        placement_set(out, PLACEMENT_NO_GPUS, "its pod cannot be placed: it offers no whole GPU");
     else if (healthy < wanted)
-        placement_set(out,
-                      healthy && !has_mig(json_get(status, "capacity")) ? PLACEMENT_SHORT_OF_GPUS
-                                                                        : PLACEMENT_NO_GPUS,
+        placement_set(out, healthy && !sliced ? PLACEMENT_SHORT_OF_GPUS : PLACEMENT_NO_GPUS,
                       "its pod cannot be placed: it offers %" PRId64 " of %" PRId64 " GPUs",
                       healthy, wanted);
 }

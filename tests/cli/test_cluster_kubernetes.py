@@ -106,6 +106,16 @@ def test_the_expected_gpus_count_unless_mig_has_taken_some(cluster):
     assert cluster.lists() == ([], ["short"], ["mig"])
 
 
+def test_a_node_whose_gpus_are_all_sliced_gets_no_pod_beside_its_jobs(cluster):
+    cluster.pose(
+        mig={"gpus": (0, 0), "resources": {"nvidia.com/mig-1g.10gb": "56"}},
+        shared={"gpus": (0, 0), "resources": {"nvidia.com/gpu.shared": "32"}},
+    )
+    done = cluster.run()
+    assert done.returncode == 3 and "no whole GPU" in done.stderr
+    assert cluster.lists() == ([], [], ["mig", "shared"])
+
+
 @pytest.mark.parametrize(
     ("obstacle", "cause"),
     [
