@@ -85,6 +85,13 @@ def test_only_a_pass_ends_a_failure_and_only_a_verdict_has_metrics(scripts):
     assert scripts.check().startswith("Unknown CheckIncomplete INCOMPLETE: gpu0 health/pcie.width")
 
 
+def test_another_exit_style_changes_no_condition(scripts):
+    scripts.node.gpus[0]["pcie_width"] = UNREADABLE
+    assert scripts.check("--exit-style=slurm").startswith("Unknown CheckIncomplete INCOMPLETE")
+    scripts.node.gpus[0]["pcie_width"] = 4
+    assert scripts.check("--exit-style=nagios").startswith("True CheckFailed FAIL")
+
+
 def test_an_xid_that_the_log_has_lost_stands_until_a_reboot(scripts):
     wrapped = ["a ring buffer that has wrapped"]
     scripts.node.xid(0, 119)
@@ -173,4 +180,15 @@ def test_a_pass_expires_and_cordons_come_only_when_asked_for_and_within_their_li
     assert [(path, body["spec"], body["metadata"]["annotations"]) for path, body in cordons] == [
         ("repaired", {"unschedulable": False}, {"assay/cordoned": None}),
         ("failed", {"unschedulable": True}, {"assay/cordoned": "why"}),
+    ]
+
+
+def test_a_node_that_was_uncordoned_by_hand_is_cordoned_again_or_forgotten(scripts):
+    statuses = {"again": "True", "no-room": "True", "undecided": "Unknown"}
+    nodes = [node(name, status, by_us=True) for name, status in statuses.items()]
+    patches = scripts.patches("controller.sh", {"items": nodes}, MAX_CORDONED="1")
+    assert [(path, body["metadata"]["annotations"]) for path, body in patches] == [
+        ("no-room", {"assay/cordoned": None}),
+        ("undecided", {"assay/cordoned": None}),
+        ("again", {"assay/cordoned": "why"}),
     ]

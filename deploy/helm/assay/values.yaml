@@ -13,6 +13,7 @@ tolerations:
 # Where NVIDIA's runtime is not the default one: usually `nvidia`.
 runtimeClassName: ""
 # For every container that runs Assay, such as ASSAY_RAILS, or a volume with the site's limits.
+# The init container, which runs in a job's namespace, gets `env` alone.
 env: []
 volumes: []
 volumeMounts: []

@@ -58,7 +58,8 @@ renew_metrics() {
 
 while :; do
     began=$(date +%s)
-    assay check --format json --textfile "$SHARED/check.prom" "$@" >"$report" 2>"$SHARED/errors"
+    # These come last and so override the site's: another style's 1 is not FAIL.
+    assay check "$@" --exit-style assay --format json --textfile "$SHARED/check.prom" >"$report" 2>"$SHARED/errors"
     verdict=$(decide $? "$(summary "$report" "$SHARED/errors")")
     if [ -e "$SHARED/check.prom" ]; then renew_metrics; else rm -f "$SHARED/www/metrics.txt"; fi
     echo "$began $verdict" >"$SHARED/verdict.new" && mv "$SHARED/verdict.new" "$SHARED/verdict"

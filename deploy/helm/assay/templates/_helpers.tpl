@@ -70,11 +70,15 @@ securityContext:
   seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
-{{/* A container that only runs a script or a server. */}}
-{{- define "assay.helper" -}}
-{{ include "assay.image" . }}
-{{ include "assay.confined" 65534 }}
+{{/* A container that only runs a script or a server: (list . USER). */}}
+{{- define "assay.helperAs" -}}
+{{ include "assay.image" (first .) }}
+{{ include "assay.confined" (last .) }}
 resources: {requests: {cpu: 5m, memory: 16Mi}}
+{{- end }}
+
+{{- define "assay.helper" -}}
+{{ include "assay.helperAs" (list . 65534) }}
 {{- end }}
 
 {{- define "assay.env" -}}

@@ -80,9 +80,12 @@ spec:
           volumeMounts:
             - {name: shared, mountPath: /run/assay}
             - {name: kernel-log, mountPath: /dev/kmsg, readOnly: true}
+            - {name: sys, mountPath: /sys, readOnly: true} # a pod's own lacks the node's interfaces and bonds
             {{- include "assay.mounts" . | nindent 12 }}
+        # With hostPID, /proc shows a user the files of all its processes on the node, tokens among
+        # them. So these two are not `nobody`, and not the same user.
         - name: publish
-          {{- include "assay.helper" . | nindent 10 }}
+          {{- include "assay.helperAs" (list . 64101) | nindent 10 }}
           command: [sh, /scripts/publish.sh]
           env:
             - {name: NVIDIA_VISIBLE_DEVICES, value: void}
@@ -95,7 +98,7 @@ spec:
             - {name: shared, mountPath: /run/assay, readOnly: true}
             - {name: token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount}
         - name: metrics
-          {{- include "assay.helper" . | nindent 10 }}
+          {{- include "assay.helperAs" (list . 64102) | nindent 10 }}
           command: [busybox, httpd, -f, -p, {{ .Values.metrics.port | quote }}, -h, /run/assay/www]
           env: [{name: NVIDIA_VISIBLE_DEVICES, value: void}]
           ports: [{name: metrics, containerPort: {{ .Values.metrics.port }}}]
@@ -103,6 +106,7 @@ spec:
       volumes:
         - {name: shared, emptyDir: {medium: Memory}}
         - {name: kernel-log, hostPath: {path: /dev/kmsg, type: CharDevice}}
+        - {name: sys, hostPath: {path: /sys, type: Directory}}
         - name: token
           projected:
             sources:
