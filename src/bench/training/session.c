@@ -67,7 +67,8 @@ static void share_results(const struct phase *p, size_t steps, struct err *e)
     size_t steps_size = steps * sizeof *p->learner->steps;
     member->samples = xcalloc(1, sizeof p->learner->digests + steps_size);
     memcpy(member->samples, &p->learner->digests, sizeof p->learner->digests);
-    memcpy(member->samples + DIGEST_SAMPLES, p->learner->steps, steps_size);
+    if (steps)
+        memcpy(member->samples + DIGEST_SAMPLES, p->learner->steps, steps_size);
     err_prefix(e, "%s", member->part->name);
 }
 
