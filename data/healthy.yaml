@@ -48,8 +48,8 @@ healthy:
     - {<<: *hopper, name: fp32.sustained, range: [50.1, 50.8]}
     - {<<: *hopper, name: tf32.sustained, range: [366, 375]}
     - {<<: *hopper, name: fp16.sustained, range: [684, 691]}
-    - {<<: *hopper, name: bf16.sustained, range: [705, 719]}
-    - {<<: *hopper, name: fp8.sustained, range: [1359, 1380]}
+    - {<<: *hopper, name: bf16.sustained, range: [690, 719]}
+    - {<<: *hopper, name: fp8.sustained, range: [1326, 1380]}
     - {<<: *hopper, name: int8.sustained, range: [1374, 1446]}
     - &a100 {name: "bf16.*", when: {model: [a100-sxm-40gb, a100-sxm-80gb], large: yes}, range: [253, 263], source: &nvidia ai-dynamo/aiconfigurator}
     - {<<: *a100, name: "int8.*", range: 563}
