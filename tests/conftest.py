@@ -10,19 +10,22 @@ ROOT = Path(__file__).resolve().parent.parent
 
 
 def pytest_addoption(parser):
-    parser.addoption("--cases", type=int, help="run only this many cases of each test's table")
+    parser.addoption(
+        "--part",
+        choices=("sample", "rest"),
+        help="the first case of each test that is neither rig nor heavy, or all other cases",
+    )
 
 
 def pytest_collection_modifyitems(config, items):
-    most = config.getoption("cases")
-    if not most:
+    if not (part := config.getoption("part")):
         return
-    tables = {}
+    first = {}
     for item in items:
-        tables.setdefault(item.nodeid.partition("[")[0], []).append(item)
-    kept = {rows[i * len(rows) // most] for rows in tables.values() for i in range(most)}
-    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
-    items[:] = [item for item in items if item in kept]
+        if not item.get_closest_marker("rig") and not item.get_closest_marker("heavy"):
+            first.setdefault((item.path, item.originalname), item)
+    sample = set(first.values())
+    items[:] = [item for item in items if (item in sample) == (part == "sample")]
 
 
 def run_program(program, args, cwd, env=None, timeout=300, **options):
